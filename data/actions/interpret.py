@@ -1,0 +1,150 @@
+"""Give every step of a run its actions."""
+
+import re
+import shlex
+from typing import Any
+
+import orjson
+
+from data.actions import editors
+from data.actions.commands import ShellReader, python_edits
+from data.actions.endings import runs_code, settle_endings
+from data.actions.file_commands import patched_paths
+from data.actions.runner_output import CRASH
+from data.actions.tool_rules import Rule, ToolRules, first_value
+from data.actions.workspace import Workspace
+from data.actions.wrappers import SHELLS, program_of
+from data.record import Action, Kind, Run, Status, Step
+
+_SHELL_PREFIX = re.compile(r"\S*sh -l?c ")
+_MISSING_MODULE = ("No module named", "Cannot find module")
+
+
+def named_arguments(step: Step) -> dict[str, Any] | None:
+    """The arguments of a function call; None where the log holds plain text or broken JSON."""
+    if not step.arguments.lstrip().startswith("{"):
+        return None
+    try:
+        arguments: dict[str, Any] = orjson.loads(step.arguments)
+    except orjson.JSONDecodeError:
+        return None
+    return arguments
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _without_outer_shell(command: object) -> str:
+    """`bash -lc X` around every command is the scaffold's doing, and must not count as the agent's text."""
+    words = [str(word) for word in command] if isinstance(command, list) else None
+    if words is None:
+        command = _as_text(command)
+        if not _SHELL_PREFIX.match(command):
+            return command
+        try:
+            words = shlex.split(command)
+        except ValueError:  # unbalanced quotes: left for the shell parser, which tolerates them
+            return command
+    if len(words) == 3 and program_of(words[0]) in SHELLS and words[1] in ("-c", "-lc"):
+        return words[2]
+    return command if isinstance(command, str) else shlex.join(words)
+
+
+def _shell_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action]:
+    reader = ShellReader(space, rules, step.result)
+    try:
+        parts = reader.read(step.command)
+    except RecursionError:
+        return [Action(Kind.UNKNOWN, "shell", reason="nested_too_deeply")]
+    settle_endings(parts, step, reader.pipefail)
+    actions = [action for part in parts for action in part.actions]
+    submit = next((index for index, action in enumerate(actions) if action.kind is Kind.SUBMIT), None)
+    if submit is not None:  # what follows the mark only prints the patch
+        actions = [
+            action for index, action in enumerate(actions) if index <= submit or action.kind is not Kind.VIEW
+        ]
+    return actions or [Action(Kind.HOUSEKEEPING, "comment", status=Status.OK)]
+
+
+def _declared_actions(
+    step: Step, rule: Rule, arguments: dict[str, Any], text: str, space: Workspace
+) -> list[Action]:
+    name = step.tool.rpartition("/")[2]
+    if rule.kind == "patch":
+        return [Action(Kind.EDIT, name, paths=patched_paths(text, space), change="modify")]
+    if rule.kind == "python":
+        actions = python_edits(name, text, [], space) or [Action(Kind.RUN, name, "inline")]
+        if CRASH.search(step.result or "") or "Traceback (most recent" in (step.result or ""):
+            actions[0].status = Status.FAILED
+        return actions
+    action = rule.action(name, arguments, space)
+    if action.change == "write" and action.paths and not step.is_error:
+        space.write(action.paths[0], text)
+    return [action]
+
+
+def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action]:
+    arguments = named_arguments(step)
+    rule = rules.for_tool(step.tool)
+    carried = step.arguments if arguments is None else first_value(arguments, rule.text) if rule else None
+    if rule and rule.kind == "shell":
+        step.command = step.command or _without_outer_shell(carried or "")
+        if arguments and isinstance(folder := arguments.get("workdir"), str):
+            space.cwd = space.path(folder)
+        return _shell_actions(step, space, rules)
+    if (
+        step.command and not rule and step.tool not in editors.EDITORS
+    ):  # SWE-agent runs every tool as a command
+        return _shell_actions(step, space, rules)
+    values = (
+        [step.arguments]
+        if arguments is None
+        else [_as_text(value) for value in arguments.values() if value is not None]
+    )
+    step.command = " ".join([step.tool.rpartition("/")[2], *values]).rstrip()
+    if rule:
+        actions = _declared_actions(step, rule, arguments or {}, _as_text(carried or ""), space)
+    elif step.tool in editors.EDITORS:
+        actions = [editors.editor_action(step.tool, arguments or {}, step.result, space)]
+    else:
+        actions = [Action(Kind.UNKNOWN, step.tool)]
+    for action in actions:
+        action.cwd = space.cwd
+        if step.is_error or step.exit_code:
+            action.status = Status.FAILED
+        elif action.status is Status.UNKNOWN and step.result is not None and step.tool not in editors.EDITORS:
+            action.status = Status.OK
+    return actions
+
+
+def _signs(step: Step) -> list[str]:
+    result = step.result or ""
+    ran = any(map(runs_code, step.actions))  # a viewed file may quote any error
+    found = {
+        "missing_module": ran and any(sign in result for sign in _MISSING_MODULE),
+        "missing_command": any(action.reason == "command_not_found" for action in step.actions),
+        "install": any(action.kind is Kind.INSTALL for action in step.actions),
+        "timeout": step.timed_out,
+    }
+    return [sign for sign, present in found.items() if present]
+
+
+def add_actions(run: Run, rules: ToolRules) -> None:
+    space = Workspace(run.root)
+    for step in run.steps:
+        if not step.executed:
+            continue
+        if not step.tool:
+            step.actions = [Action(Kind.THINK, "think", status=Status.OK)]
+            continue
+        if step.cwd or not run.shell_persists:
+            space.cwd = "."
+            space.cwd = space.path(step.cwd or ".")
+        step.actions = _call_actions(step, space, rules)
+        step.signs = _signs(step)
+        for action in step.actions:
+            if action.status is Status.OK and (
+                action.kind in (Kind.VIEW, Kind.SEARCH) or action.change == "modify"
+            ):
+                space.seen.update(action.paths)

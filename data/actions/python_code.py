@@ -1,0 +1,123 @@
+"""Which files a piece of Python writes, read from its syntax tree. Nothing is executed."""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+# Most scripts write nothing, and this spares them the parse.
+_MAY_WRITE = re.compile(
+    r"""open\(.*['"](?:[wax][bt+]*|r[bt]?\+b?)['"]|\.write_(?:text|bytes)\(|inplace\s*=|shutil\.(?:copy|move)"""
+)
+_MAX_DEPTH = 6
+_MAX_VALUES = 50
+UNKNOWN_PATH = ""
+
+
+def _name(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+def _argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
+    if len(call.args) > position:
+        return call.args[position]
+    return next((given.value for given in call.keywords if given.arg == keyword), None)
+
+
+def _file_use(call: ast.Call) -> tuple[ast.expr | None, str]:
+    """The path expression of a call that touches a file, and "r", "w" or "rw"."""
+    name = _name(call)
+    receiver = call.func.value if isinstance(call.func, ast.Attribute) else None
+    if name in ("write_text", "write_bytes", "read_text", "read_bytes"):
+        return receiver, name[0]
+    if name == "open":
+        is_method = receiver is not None and getattr(receiver, "id", "") not in ("io", "codecs", "builtins")
+        mode = _argument(call, 0 if is_method else 1, "mode")
+        letters = str(mode.value) if isinstance(mode, ast.Constant) else "r"
+        use = "rw" if "+" in letters else "w" if re.fullmatch("[wax][bt]?", letters) else "r"
+        return receiver if is_method else _argument(call, 0, "file"), use
+    if name in ("input", "FileInput") and any(given.arg == "inplace" for given in call.keywords):
+        return _argument(call, 0, "files"), "rw"
+    if getattr(receiver, "id", "") == "shutil" and name in ("copy", "copy2", "copyfile", "move"):
+        return _argument(call, 1, "dst"), "w"
+    return None, ""
+
+
+class _Values:
+    """Every string that an expression may stand for, by the assignments, loops and calls in the script."""
+
+    def __init__(self, nodes: list[ast.AST], argv: Sequence[str]) -> None:
+        self._argv = argv
+        self._bound: dict[str, list[ast.expr]] = defaultdict(list)
+        functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
+        for node in nodes:
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                self._bound[node.targets[0].id].append(node.value)
+            elif isinstance(node, ast.For) and isinstance(node.target, ast.Name):
+                self._bound[node.target.id].append(node.iter)
+            elif isinstance(node, ast.Call) and (function := functions.get(_name(node))):
+                for parameter, value in zip(function.args.args, node.args, strict=False):
+                    self._bound[parameter.arg].append(value)
+
+    def of(self, node: ast.expr, depth: int = 0) -> list[str]:
+        if depth > _MAX_DEPTH:
+            return []
+        match node:
+            case ast.Constant(value=str(text)):
+                return [text]
+            case ast.Name(id=name):
+                return self._any(self._bound.get(name, [])[:8], depth)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return self._any(items, depth)
+            case ast.Subscript(value=ast.Attribute(attr="argv"), slice=ast.Constant(value=int(index))):
+                return list(self._argv[index : index + 1])
+            case ast.FormattedValue(value=inner):
+                return self.of(inner, depth + 1)
+            case ast.JoinedStr(values=parts):
+                return self._joined(parts, "", depth)
+            case ast.BinOp(op=ast.Add() | ast.Div() as operator, left=left, right=right):
+                return self._joined([left, right], "/" if isinstance(operator, ast.Div) else "", depth)
+            case ast.Call(args=parts) if parts and _name(node) in ("Path", "join", "abspath", "str"):
+                return self._joined(parts, "/", depth)
+        return []
+
+    def _any(self, nodes: Sequence[ast.expr], depth: int) -> list[str]:
+        return [value for node in nodes for value in self.of(node, depth + 1)][:_MAX_VALUES]
+
+    def _joined(self, parts: Sequence[ast.expr], separator: str, depth: int) -> list[str]:
+        joined = [""]
+        for part in parts:
+            values = self.of(part, depth + 1)
+            pairs = [(head, tail) for head in joined for tail in values][:_MAX_VALUES]
+            joined = [posixpath.join(*pair) if separator else "".join(pair) for pair in pairs]
+        return joined
+
+
+@lru_cache(maxsize=256)
+def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
+    """UNKNOWN_PATH stands for a computed path that is both read and written, as a patch script's is.
+
+    A computed path that is only written is left out: in real runs those are temporary files.
+    """
+    if not _MAY_WRITE.search(code):
+        return []
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the agent's invalid escapes are not ours to report
+            nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, MemoryError):  # Python would refuse it too, so it writes nothing
+        return []
+    values = _Values(nodes, argv)
+    paths: list[str] = []
+    computed: dict[str, str] = defaultdict(str)
+    for node in nodes:
+        target, use = _file_use(node) if isinstance(node, ast.Call) else (None, "")
+        if target is not None:
+            found = values.of(target)
+            paths += found if "w" in use else []
+            computed[ast.dump(target)] += "" if found else use
+    if "tempfile" not in code and any("r" in uses and "w" in uses for uses in computed.values()):
+        paths.append(UNKNOWN_PATH)
+    return list(dict.fromkeys(paths))

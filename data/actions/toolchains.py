@@ -1,0 +1,130 @@
+"""Test runners, package managers and build tools of Python, JS/TS, Java, Go and Rust."""
+
+import re
+
+from data.actions.options import split_arguments
+from data.actions.workspace import Workspace
+from data.record import Action, Kind
+
+
+def _all(kind: Kind, programs: str) -> dict[str, Kind]:
+    return dict.fromkeys(programs.split(), kind)
+
+
+# Programs and Python modules that do one thing, whatever their arguments.
+PROGRAMS = {
+    **_all(Kind.TEST, "pytest py.test unittest nose nose2 nosetests tox nox doctest trial stestr behave"),
+    **_all(Kind.TEST, "jest mocha _mocha vitest ava karma jasmine tap cypress gotestsum ctest rspec phpunit"),
+    **_all(Kind.BUILD, "py_compile compileall build cython mypy pyright pylint flake8 pyflakes pycodestyle"),
+    **_all(Kind.BUILD, "ruff black isort pre-commit sphinx sphinx-build sphinx.cmd.build sqlfluff"),
+    **_all(Kind.BUILD, "tsc eslint tslint prettier webpack rollup esbuild vite babel javac kotlinc rustc"),
+    **_all(
+        Kind.BUILD, "rustfmt gofmt golangci-lint gcc g++ cc c++ clang clang++ cmake ninja meson configure"
+    ),
+    **_all(Kind.INSTALL, "ensurepip easy_install venv virtualenv"),
+    **_all(Kind.NETWORK, "curl wget ssh scp ping nc gh"),
+    **_all(Kind.RUN, "sqlite3 psql mysql docker gdb pdb strace coverage pyreverse dot sphinx-quickstart"),
+    **_all(Kind.HOUSEKEEPING, "cd pushd popd pwd echo printf true false : test [ export set unset source ."),
+    **_all(
+        Kind.HOUSEKEEPING, "which whereis type command env printenv date whoami id uname hostname sleep wait"
+    ),
+    **_all(
+        Kind.HOUSEKEEPING, "ps pgrep kill pkill killall jobs top df free nproc lsof clear exit return read"
+    ),
+    **_all(Kind.HOUSEKEEPING, "chmod chown ln rmdir mktemp realpath readlink basename dirname alias history"),
+    **_all(Kind.HOUSEKEEPING, "tar zip unzip gzip gunzip tr seq yes xargs base64 iconv locale man help tee"),
+    **_all(Kind.HOUSEKEEPING, "nvm pyenv rustup activate deactivate break continue shift trap ulimit time"),
+}
+
+_INSTALLS = _all(Kind.INSTALL, "install i ci add uninstall remove update upgrade sync create download")
+_PACKAGE_MANAGERS = frozenset(
+    {"pip", "pipx", "uv", "conda", "mamba", "micromamba", "poetry", "pipenv", "pdm"}
+    | {"apt", "apt-get", "apk", "yum", "dnf", "brew", "dpkg", "gem", "bundle", "composer"}
+)
+_NODE_MANAGERS = frozenset({"npm", "yarn", "pnpm", "bun", "lerna", "nx", "turbo", "ng", "playwright", "deno"})
+_BUILD_TOOLS = frozenset(
+    {
+        "make",
+        "mvn",
+        "mvnw",
+        "gradle",
+        "gradlew",
+        "ant",
+        "sbt",
+        "bazel",
+        "bazelisk",
+        "dotnet",
+        "setup.py",
+        "gulp",
+        "grunt",
+    }
+)
+_DJANGO = frozenset({"django", "django-admin", "django-admin.py", "manage.py"})
+_TEST_TARGET = re.compile(
+    r"(?:.*:)?(?:(?:run-?)?(?:unit|integration)?[-_]?[tT]ests?(?:[:_-].*)?|t|e2e|check|verify)"
+)
+_BUILD_TARGET = re.compile(r"(?:build|compile|lint|format|fmt|typecheck|type-check|typescript|docs)\b")
+_PYTEST_VALUED = "-k -m -p -c -n -o -W -r --tb --maxfail --deselect --ignore --settings --reporter --grep -t"
+
+
+def _test(program: str, subcommand: str, args: list[str], space: Workspace) -> Action:
+    operands = [word.partition("::")[0] for word in split_arguments(args, _PYTEST_VALUED).operands]
+    files = [word for word in operands if "/" in word or re.search(r"\.(?:py|[jt]sx?)$", word)]
+    return Action(Kind.TEST, program, subcommand, paths=space.paths(files))
+
+
+def _node_script(program: str, args: list[str], space: Workspace) -> Action:
+    words = split_arguments(args, "--prefix --cwd -C -w --workspace --filter", stop_at_operand=True).operands
+    words = words[2:] if words[:1] == ["workspace"] else words
+    scripted = words[:1] in (["run"], ["run-script"])
+    target, *rest = words[scripted:] or ["install" if program == "yarn" and not args else ""]
+    if _TEST_TARGET.fullmatch(target) and target != "check":
+        return _test(program, target, rest, space)
+    if target in _INSTALLS and not scripted:
+        return Action(Kind.INSTALL, program, target)
+    if target in ("", "list", "ls", "view", "info", "why", "config"):
+        return Action(Kind.HOUSEKEEPING, program, target)
+    if target in ("bazel", "playwright", "ng", "gulp") or PROGRAMS.get(target) in (Kind.TEST, Kind.BUILD):
+        return toolchain_action(target, rest, space) or Action(Kind.RUN, program, target)
+    return Action(Kind.BUILD if _BUILD_TARGET.match(target) else Kind.RUN, program, target)
+
+
+def _build_tool(program: str, args: list[str]) -> Action:
+    targets = split_arguments(args, "-C -f -j -pl -p -x -P -D --tests --projects").operands
+    tested = next((target for target in targets if _TEST_TARGET.fullmatch(target)), "")
+    if tested and not any(word.startswith(("-DskipTests", "-Dmaven.test.skip")) for word in args):
+        return Action(Kind.TEST, program, tested)
+    target = targets[0] if targets else ""
+    installs = program in ("setup.py", "make") and target in ("install", "develop")
+    return Action(Kind.INSTALL if installs else Kind.BUILD, program, target)
+
+
+def toolchain_action(program: str, args: list[str], space: Workspace) -> Action | None:
+    """None if the program is none of these."""
+    kind = PROGRAMS.get(program)
+    if kind is Kind.HOUSEKEEPING or (args[-1:] in (["--version"], ["--help"]) and len(args) == 1):
+        return Action(Kind.HOUSEKEEPING, program)
+    if kind is Kind.TEST:
+        only_lists = "--collect-only" in args or "--co" in args
+        return Action(Kind.SEARCH, program) if only_lists else _test(program, "", args, space)
+    if kind is not None:
+        return Action(kind, program)
+    if program in _NODE_MANAGERS:
+        return _node_script(program, args, space)
+    if program in _BUILD_TOOLS:
+        return _build_tool(program, args)
+    verb, *rest = [word for word in args if not word.startswith(("-", "+"))] or [""]
+    if program in _PACKAGE_MANAGERS:
+        verb = rest[0] if verb in ("pip", "env") and rest else verb
+        return Action(_INSTALLS.get(verb, Kind.HOUSEKEEPING), program, verb)
+    if program in _DJANGO:
+        return Action(Kind.TEST if verb == "test" else Kind.RUN, program, verb)
+    if program in ("go", "cargo"):
+        if verb in ("test", "t", "nextest") and "--no-run" not in args:
+            return Action(Kind.TEST, program, verb)
+        other = {"run": Kind.RUN, "get": Kind.INSTALL, "mod": Kind.INSTALL, "fetch": Kind.INSTALL} | _INSTALLS
+        return Action(other.get(verb, Kind.BUILD), program, verb)
+    if program == "java":
+        junit = any("junit" in word.lower() or "testng" in word.lower() for word in args)
+        return Action(Kind.TEST if junit else Kind.RUN, program)
+    return None

@@ -1,0 +1,81 @@
+"""The twelve behavioural features of a run. They see its steps and nothing else."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from data.record import Kind, Status, Step
+
+# name -> (what it measures, a low value in words, a high value in words)
+FEATURES = {
+    "total_steps": ("number of steps", "short runs", "long runs"),
+    "mean_action_length": ("mean characters in an executed call", "short calls", "long calls"),
+    "max_action_length": ("characters in the longest executed call", "no very long call", "a very long call"),
+    "file_search_count": ("share of steps that search or list", "little searching", "much searching"),
+    "file_view_count": ("share of steps that read a file", "little reading", "much reading"),
+    "file_edit_count": ("share of steps that change a file", "little editing", "much editing"),
+    "test_execution_count": ("share of steps that run tests", "little testing", "much testing"),
+    "action_entropy": ("entropy of the step categories, in bits", "few kinds of step", "many kinds of step"),
+    "consecutive_repetition_max": ("longest streak of one category", "short streaks", "long streaks"),
+    "unique_action_ratio": (
+        "distinct calls over executed calls",
+        "many repeated calls",
+        "few repeated calls",
+    ),
+    "error_flag_count": (
+        "share of steps that failed, timed out or were rejected",
+        "few errors",
+        "many errors",
+    ),
+    "step_velocity": ("changes of category over steps", "rare switching", "frequent switching"),
+}
+FEATURE_NAMES = list(FEATURES)
+SHARES = {
+    "file_search_count": Kind.SEARCH,
+    "file_view_count": Kind.VIEW,
+    "file_edit_count": Kind.EDIT,
+    "test_execution_count": Kind.TEST,
+}
+# A step that does several things takes the first of these that it does.
+CATEGORIES = (Kind.EDIT, Kind.TEST, Kind.VIEW, Kind.SEARCH)
+OTHER = "other"
+
+
+def kinds_of(step: Step) -> set[Kind]:
+    return {action.kind for action in step.actions if action.status is not Status.SKIPPED}
+
+
+def category(kinds: set[Kind]) -> str:
+    return next((kind.value for kind in CATEGORIES if kind in kinds), OTHER)
+
+
+def went_wrong(step: Step) -> bool:
+    failed = any(action.status in (Status.FAILED, Status.COULD_NOT_RUN) for action in step.actions)
+    return failed or step.timed_out or step.rejected
+
+
+def text_length(steps: Sequence[Step]) -> int:
+    """Characters that the model wrote: its thoughts and its calls."""
+    return sum(len(step.thought) + len(step.command) for step in steps if not step.by_scaffold)
+
+
+def features(steps: Sequence[Step]) -> dict[str, float]:
+    if not steps:
+        raise ValueError("a run without steps has no features")
+    total = len(steps)
+    kinds = [kinds_of(step) for step in steps]
+    categories = [category(done) for done in kinds]
+    streaks = [len(list(streak)) for _, streak in groupby(categories)]
+    calls = [step.command.strip() for step in steps if step.is_call]
+    return {
+        "total_steps": total,
+        "mean_action_length": sum(map(len, calls)) / len(calls) if calls else 0.0,
+        "max_action_length": max(map(len, calls), default=0),
+        **{name: sum(kind in done for done in kinds) / total for name, kind in SHARES.items()},
+        "action_entropy": sum(n / total * math.log2(total / n) for n in Counter(categories).values()),
+        "consecutive_repetition_max": max(streaks),
+        "unique_action_ratio": len(set(calls)) / len(calls) if calls else 0.0,
+        "error_flag_count": sum(map(went_wrong, steps)) / total,
+        "step_velocity": (len(streaks) - 1) / total,
+    }

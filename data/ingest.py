@@ -1,0 +1,111 @@
+"""Parse one source into its shard, unless the store already holds it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from data.actions.tool_rules import ToolRules
+from data.discovery import Skip, Source
+from data.health import health_counts
+from data.parsing import EmptyRun, FoundReport, FoundRun, SideFile, parse_source
+from data.record import Run
+from data.shards import ShardWriter, encode
+from data.store import FORMAT_VERSION
+from trajlab.files import digest, write_atomically
+
+_RUN_FIELDS = (
+    *("run_id", "instance_id", "task_key", "repository", "scaffold", "model", "variant", "format", "detail"),
+    *("exit_status", "input_tokens", "output_tokens", "cost", "source"),
+)
+
+
+@dataclass
+class Summary:
+    """All that naming systems and joining outcomes need of a source, so that neither opens a shard."""
+
+    key: str
+    files: list[str]
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    # Each holds `file`, `per_instance`, `only_successes`, and `verdicts`: id -> [resolved, reason, row of its tests]
+    reports: list[dict[str, Any]] = field(default_factory=list)
+    side_files: list[str] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    shard_bytes: int = 0
+    reused: bool = False
+
+
+def code_key(rules: ToolRules) -> str:
+    """Changes with anything that could change a parse: the modules of `data`, and the tool rules."""
+    modules = sorted(file for file in Path(__file__).parent.rglob("*.py") if not file.name[0].isdigit())
+    relevant = [
+        file
+        for file in modules
+        if file.name not in ("features.py", "phases.py") and file.parent.name != "demo"
+    ]
+    return digest(b"".join([f"{FORMAT_VERSION} {rules}".encode(), *(file.read_bytes() for file in relevant)]))
+
+
+def _state(file: Path) -> tuple[object, ...]:
+    try:
+        status = file.stat()
+    except OSError as error:  # gone since it was listed; the parse will report that
+        return str(file), error.errno
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _run_row(run: Run) -> dict[str, Any]:
+    empty_patch = run.patch is not None and not run.patch.strip()
+    return (
+        {name: getattr(run, name) for name in _RUN_FIELDS} | health_counts(run) | {"empty_patch": empty_patch}
+    )
+
+
+def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules) -> None:
+    for found in parse_source(source, rules):
+        match found:
+            case FoundRun(run, grading):
+                row = writer.add(encode(run, grading))
+                summary.runs.append(
+                    _run_row(run) | {"row": row, "resolved": grading.resolved, "reason": grading.reason}
+                )
+            case FoundReport(file, report):
+                verdicts = {
+                    name: [
+                        verdict.resolved,
+                        verdict.reason,
+                        writer.add(encode(None, verdict)) if verdict.tests else None,
+                    ]
+                    for name, verdict in report.verdicts.items()
+                }
+                flags = {"per_instance": report.per_instance, "only_successes": report.only_successes}
+                summary.reports.append({"file": str(file), "verdicts": verdicts, **flags})
+            case SideFile(file):
+                summary.side_files.append(str(file))
+            case Skip():
+                summary.skipped.append(asdict(found) | {"empty_run": isinstance(found, EmptyRun)})
+
+
+def _stored(summary_file: Path, shard: Path) -> Summary | None:
+    try:
+        summary = Summary(**json.loads(summary_file.read_bytes()) | {"reused": True})
+        return summary if not summary.shard_bytes or shard.stat().st_size == summary.shard_bytes else None
+    except (FileNotFoundError, ValueError):  # missing or damaged: the source is simply parsed again
+        return None
+
+
+def ingest(source: Source, folder: Path, rules: ToolRules, code: str) -> Summary:
+    key = digest(ascii([code, *map(_state, source.files)]).encode())
+    summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
+    if summary := _stored(summary_file, shard):
+        return summary
+    summary = Summary(key, [str(file) for file in source.files])
+    writer = ShardWriter(shard)
+    try:
+        _parse_into(summary, writer, source, rules)
+    finally:
+        writer.close()
+    summary.shard_bytes = shard.stat().st_size if writer.rows else 0
+    # Last, since a shard without its summary is never used.
+    write_atomically(summary_file, json.dumps(vars(summary)).encode())
+    return summary

@@ -1,0 +1,89 @@
+"""Which inputs a stage was asked to read: those named now, those recorded in --out, or the demo corpus."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from trajlab import manifest
+from trajlab.errors import UserError
+from trajlab.job import Job
+
+DEMO_FOLDER = "demo_corpus"
+SYNTHETIC_MARK = "SYNTHETIC.txt"
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str  # empty if the user gave none
+    path: Path
+
+
+@dataclass(frozen=True)
+class Inputs:
+    paths: list[Named]
+    reports: list[Named]
+    tools: list[Path]
+    demo: bool
+
+    @property
+    def synthetic(self) -> bool:
+        """The mark stays with the demo corpus, even if a copy or a part of it is passed as a PATH."""
+        folders = (folder for given in self.paths for folder in (given.path, *given.path.parents))
+        return any((folder / SYNTHETIC_MARK).is_file() for folder in folders)
+
+
+def _absolute(text: str) -> Path:
+    # Links are not resolved: a system is named after the path that the user typed.
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _named(argument: str) -> Named:
+    name, equals, path = argument.partition("=")
+    if not equals or os.path.exists(argument):  # a folder may be called `lr=0.1`
+        name, path = "", argument
+    if not path:
+        raise UserError(f"{argument!r} names no path: write PATH or NAME=PATH")
+    return Named(name, _absolute(path))
+
+
+def _recorded(out: Path) -> Inputs | None:
+    for stage in ("01_load", "00_verify"):
+        if earlier := manifest.load(out, stage):
+            given = earlier.arguments
+            paths, reports = (
+                [Named(name, Path(path)) for name, path in given[key]] for key in ("paths", "eval_report")
+            )
+            return Inputs(paths, reports, [Path(file) for file in given["tools"]], given["demo"])
+    return None
+
+
+def choose_inputs(job: Job) -> Inputs:
+    """Settle the inputs, and record them in the manifest for later runs."""
+    args, out = job.args, _absolute(str(job.out))
+    paths, reports = [_named(text) for text in args.paths], [_named(text) for text in args.eval_report]
+    tools, demo = [_absolute(text) for text in args.tools], args.demo
+    if paths and demo:
+        raise UserError("--demo takes no PATH: leave one of them out")
+    if not paths and not demo:
+        earlier = _recorded(out) or Inputs([], [], [], demo=True)
+        paths, demo = earlier.paths, earlier.demo
+        reports, tools = reports or earlier.reports, tools or earlier.tools
+    if demo:
+        from data.demo.corpus import ensure_corpus
+
+        paths = [Named("", ensure_corpus(out / DEMO_FOLDER))]
+    paths = list(dict.fromkeys(paths))
+    for given in (*paths, *reports):
+        if not os.path.exists(given.path):
+            raise UserError(f"{given.path} does not exist: name a file or folder that does")
+        if given.path.resolve() == out.resolve():
+            raise UserError(f"{given.path} is also the output folder: choose another --out")
+    job.manifest.arguments.update(
+        paths=[(given.name, str(given.path)) for given in paths],
+        eval_report=[(given.name, str(given.path)) for given in reports],
+        tools=[str(file) for file in tools],
+        demo=demo,
+    )
+    inputs = Inputs(paths, reports, tools, demo)
+    job.manifest.synthetic = inputs.synthetic
+    return inputs

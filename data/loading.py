@@ -1,0 +1,137 @@
+"""From input paths to runs with their systems and outcomes. The runs' text goes straight to the store."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from data.actions.tool_rules import load_rules
+from data.discovery import Source, discover
+from data.ingest import Summary, code_key, ingest
+from data.inputs import Inputs, Named
+from data.outcomes import ReportSet, join_outcome, report_sets
+from data.store import SHARDS
+from data.systems import RunRow, assign_systems
+from trajlab.errors import UserError
+from trajlab.job import Job
+
+
+@dataclass
+class Loaded:
+    runs: list[RunRow] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    side_folders: list[Path] = field(default_factory=list)
+    summaries: list[Summary] = field(default_factory=list)
+
+
+def _list_sources(inputs: Inputs, loaded: Loaded) -> dict[Named, list[Source]]:
+    """A file that two paths or a link lead to is read once, unless the user names it as two systems."""
+    first_seen: dict[tuple[str, str], Path] = {}
+    sources: dict[Named, list[Source]] = {}
+    for given in inputs.paths:
+        listing = discover(given.path)
+        loaded.skipped += map(vars, listing.skipped)
+        loaded.side_folders += listing.side_folders
+        sources[given] = []
+        for source in listing.sources:
+            file = source.files[0]
+            identity = (given.name, os.path.realpath(file))
+            if identity not in first_seen:
+                first_seen[identity] = file
+                sources[given].append(source)
+            elif first_seen[identity] != file:
+                loaded.skipped.append(
+                    {"source": str(file), "reason": f"the same file as {first_seen[identity]}"}
+                )
+    return sources
+
+
+def _given_reports(
+    inputs: Inputs, summaries: dict[Named, list[Summary]], systems: set[str]
+) -> dict[str, ReportSet]:
+    """By system; the name "" stands for all."""
+    sets: dict[str, ReportSet] = {}
+    for given in inputs.reports:
+        if given.name and given.name not in systems:
+            raise UserError(
+                f"--eval_report names the system {given.name!r}; use one of: {', '.join(sorted(systems))}"
+            )
+        if not any(summary.reports for summary in summaries[given]):
+            reasons = (skip["reason"] for summary in summaries[given] for skip in summary.skipped)
+            raise UserError(
+                f"{given.path} is not a report ({next(reasons, 'it holds no outcomes')}): see docs/formats.md"
+            )
+        for summary in summaries[given]:
+            for report in summary.reports:
+                sets.setdefault(given.name, ReportSet()).add(report, summary.key)
+    return sets
+
+
+def _no_runs(inputs: Inputs, loaded: Loaded) -> UserError:
+    where = ", ".join(str(given.path) for given in inputs.paths)
+    if not loaded.skipped:
+        return UserError(
+            f"no agent logs in {where}: name a folder of runs (docs/formats.md lists the formats)"
+        )
+    first = loaded.skipped[0]
+    more = f", and {len(loaded.skipped) - 1} more skipped" * (len(loaded.skipped) > 1)
+    return UserError(
+        f"no readable run in {where} ({Path(first['source']).name}: {first['reason']}{more}): "
+        "docs/formats.md lists the formats"
+    )
+
+
+def _number_copies(runs: list[RunRow]) -> None:
+    seen: Counter[str] = Counter()
+    for run in runs:
+        original = run["run_id"]
+        seen[original] += 1
+        run["copy_of"] = original if seen[original] > 1 else ""
+        run["run_id"] += f".{seen[original]}" * (seen[original] > 1)
+
+
+def load(job: Job, inputs: Inputs) -> Loaded:
+    loaded = Loaded()
+    rules = load_rules(inputs.tools)
+    run_sources = _list_sources(inputs, loaded)
+    report_sources = {given: discover(given.path).sources for given in inputs.reports}
+    everything = list(
+        dict.fromkeys(
+            source for group in (*run_sources.values(), *report_sources.values()) for source in group
+        )
+    )
+    folder = job.out / SHARDS
+    folder.mkdir(parents=True, exist_ok=True)
+    loaded.summaries = list(job.map(ingest, everything, folder, rules, code_key(rules), label="reading"))
+    loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
+    summary_of = dict(zip(everything, loaded.summaries, strict=True))
+
+    runs_of = {
+        given: [
+            run | {"shard": summary_of[source].key} for source in sources for run in summary_of[source].runs
+        ]
+        for given, sources in run_sources.items()
+    }
+    loaded.runs = [run for runs in runs_of.values() for run in runs]
+    if not loaded.runs:
+        raise _no_runs(inputs, loaded)
+    assign_systems(list(runs_of.items()))
+    _number_copies(loaded.runs)
+
+    report_summaries = {
+        given: [summary_of[source] for source in sources] for given, sources in report_sources.items()
+    }
+    given_reports = _given_reports(inputs, report_summaries, {run["agent_system"] for run in loaded.runs})
+    assigned = {source for sources in report_sources.values() for source in sources}
+    for given, runs in runs_of.items():
+        found = report_sets(
+            runs, [summary_of[source] for source in run_sources[given] if source not in assigned]
+        )
+        for run in runs:
+            join_outcome(
+                run,
+                [given_reports[name] for name in (run["agent_system"], "") if name in given_reports],
+                found,
+            )
+    return loaded

@@ -1,0 +1,104 @@
+"""mini-swe-agent's `.traj.json`: v1 (commands in fences) and v2 (tool calls)."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from data.decoding import Entry, Unreadable, parse_json
+from data.readers.transcript import Call, Transcript, charge, function_calls, reasoning_and_text
+from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name, settings_of
+from data.record import Step
+
+_FENCE = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+_RETURN_CODE = re.compile(r"<returncode>(-?\d{1,9})</returncode>")
+_TIMEOUT = re.compile(r"(?:The last command <command>|<exception>).*?timed out", re.DOTALL)
+_FORMAT_COMPLAINT = "Please always provide EXACTLY ONE action"
+
+
+def recognises(value: Any) -> bool:
+    return has_keys(value, "messages") and (
+        as_text(value.get("trajectory_format")).startswith("mini-swe-agent")
+        or bool(dig(value, "info", "mini_version"))
+    )
+
+
+def _between(text: str, tag: str) -> str | None:
+    start, end = text.find(f"<{tag}>"), text.rfind(f"</{tag}>")
+    return text[start + len(tag) + 2 : end].removeprefix("\n") if 0 <= start < end else None
+
+
+def _unwrap(step: Step, extra: Any) -> None:
+    """Keep the output that the model saw, without the template around it."""
+    text = step.result or ""
+    fields: Any = None
+    if text.startswith("{") and '"returncode"' in text:
+        try:
+            fields = parse_json(text)
+        except Unreadable:  # a custom template that only looks like JSON; its text is kept as it is
+            fields = None
+    if fields is None:
+        code = _RETURN_CODE.search(text)
+        clipped = "<output_head>" in text.partition("<output>")[0]
+        names = ("output_head", "output_tail") if clipped else ("output",)
+        fields = {name: _between(text, name) for name in names} | {
+            "returncode": int(code[1]) if code else None
+        }
+    step.exit_code = as_int(
+        dig(extra, "returncode") if has_keys(extra, "returncode") else fields.get("returncode")
+    )
+    problem = as_text(dig(extra, "exception_info") or fields.get("exception_info"))
+    step.timed_out = "timed out" in problem or bool(_TIMEOUT.match(text))
+    if fields.get("output_head") is not None:
+        step.result, step.clipped = (
+            f"{fields['output_head']}\n[...]\n{as_text(fields.get('output_tail'))}",
+            True,
+        )
+    elif fields.get("output") is not None:
+        step.result = as_text(fields["output"])
+
+
+def _add_reply(transcript: Transcript, message: Any, position: int, following: Any) -> None:
+    text, extra = as_text(message.get("content")), message.get("extra")
+    calls, thought, rejected = function_calls(message), reasoning_and_text(message), False
+    if not calls:
+        commands = [action["command"] for action in dig(extra, "actions") or []] or _FENCE.findall(text)
+        answer = as_text(dig(following, "content"))
+        ran = bool(dig(extra, "actions") or _RETURN_CODE.match(answer))
+        # v1 runs a reply only if it holds exactly one fence, but stores it either way.
+        rejected = answer.startswith(_FORMAT_COMPLAINT) or not (ran or len(commands) == 1)
+        if not rejected:
+            calls, thought = (
+                [Call("bash", command.strip()) for command in commands],
+                _FENCE.sub("", thought).strip(),
+            )
+    steps = transcript.turn(text, position, calls, thought)
+    steps[0].executed = not rejected
+    charge(steps[0], dig(extra, "response", "usage"), dig(extra, "cost"))
+
+
+def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
+    log = entries[0].value
+    info, messages = log.get("info") or {}, log["messages"]
+    instance_id = log.get("instance_id") or id_from_name(entries[0].file)
+    transcript = Transcript(instance_id, "mini-swe-agent", dig(info, "config", "model", "model_name"))
+    run = transcript.run
+    for position, message in enumerate(messages):
+        role = message["role"]
+        if role == "assistant":
+            _add_reply(transcript, message, position, dig(messages, position + 1))
+        elif dig(message, "extra", "interrupt_type") == "FormatError":
+            run.dropped_turns += 1
+            transcript.say(role, message.get("content"), position)
+        else:
+            step = transcript.waiting(message.get("tool_call_id")) if role in ("user", "tool") else None
+            transcript.answer(step, message.get("content"), position, role)
+            if step and step.result != info.get("submission"):
+                _unwrap(step, message.get("extra"))
+    run.exit_status = as_text(info.get("exit_status"))
+    if run.exit_status and "submission" in info:  # after a crash, v1 puts the error's text there
+        submission = as_text(info["submission"])
+        run.patch = submission if run.exit_status == "Submitted" or "diff --git" in submission else ""
+    run.cost = as_float(dig(info, "model_stats", "instance_cost"))
+    run.root = as_text(dig(info, "config", "environment", "cwd"))
+    run.settings = settings_of(info.get("config")) | settings_of({"version": info.get("mini_version")})
+    yield transcript

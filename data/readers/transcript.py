@@ -1,0 +1,119 @@
+"""Builds a run, message by message, so that every reader counts turns and steps alike."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data.readers.values import as_float, as_int, as_text, dig, total
+from data.record import Grading, Message, Run, Step
+
+_REPOSITORY = re.compile(
+    r"(?:instance_)?([\w.-]+?)__([\w.-]+?)(?:\.[0-9a-f]{8}\..*|-[0-9a-f]{40}.*|-i?\d+(?:_\d+)?)"
+)
+_UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    arguments: Any
+    call_id: Any = ""
+
+
+class Transcript:
+    def __init__(self, instance_id: Any, scaffold: str, model: Any = "") -> None:
+        self.run = Run(as_text(instance_id), scaffold, model=as_text(model).rpartition("/")[2])
+        self.grading = Grading()
+        self.totals_known = True  # False if the log lacks the tokens and cost of some turns
+        # Set where the run is only a part of what the reader was given.
+        self.file: Path | None = None
+        self.evidence: Any = None  # the logged values that identify the run
+        self._turns = 0
+        self._last_turn: list[Step] = []
+
+    def say(self, role: Any, content: Any, position: int | None, demonstration: bool = False) -> int:
+        self.run.messages.append(Message(as_text(role), as_text(content), position, demonstration))
+        return len(self.run.messages) - 1
+
+    def turn(
+        self, content: Any, position: int | None, calls: Sequence[Call] = (), thought: str | None = None
+    ) -> list[Step]:
+        """A model's reply: one step for each call, or one for none."""
+        self.say("assistant", content, position)
+        self._turns += 1
+        self._last_turn = []
+        steps = [self.add_call(call) for call in calls or [Call("", "")]]
+        steps[0].thought = self.run.messages[-1].text if thought is None else thought
+        return steps
+
+    def add_call(self, call: Call) -> Step:
+        """One more call of the latest turn."""
+        message = self._last_turn[0].call_message if self._last_turn else len(self.run.messages) - 1
+        step = Step(self._turns - 1, call_message=message)
+        step.tool, step.arguments, step.call_id = (
+            as_text(call.tool),
+            as_text(call.arguments),
+            as_text(call.call_id),
+        )
+        self._last_turn.append(step)
+        self.run.steps.append(step)
+        return step
+
+    def waiting(self, call_id: Any = None) -> Step | None:
+        """The call that a result answers. Ids repeat between turns and may be missing, so recent and early calls win."""
+        wanted = as_text(call_id)
+        open_calls = [step for step in self._last_turn if step.is_call and step.result is None]
+        if wanted:
+            for step in (*open_calls, *reversed(self.run.steps[-200:])):
+                if step.call_id == wanted and step.result is None:
+                    return step
+        return next((step for step in open_calls if not (wanted and step.call_id)), None)
+
+    def answer(self, step: Step | None, content: Any, position: int | None, role: str = "tool") -> None:
+        """Log a result. One that answers no call stays as a message."""
+        message = self.say(role, content, position)
+        if step:
+            step.result, step.result_message = self.run.messages[message].text, message
+
+    def uploaded_folder(self) -> str:
+        """The repository's folder, as the task prompts of SWE-agent and OpenHands state it."""
+        found = (
+            _UPLOADED.search(message.text) for message in self.run.messages[:5] if not message.demonstration
+        )
+        return next((match[1] for match in found if match), "")
+
+    def finish(self) -> Run:
+        run = self.run
+        if not run.repository and (name := _REPOSITORY.fullmatch(run.instance_id)):
+            run.repository = f"{name[1]}/{name[2]}"
+        for field in ("input_tokens", "output_tokens", "cost"):
+            if not self.totals_known:
+                setattr(run, field, None)
+            elif getattr(run, field) is None:
+                setattr(run, field, total(getattr(step, field) for step in run.steps))
+        return run
+
+
+def charge(step: Step, usage: Any, cost: Any = None) -> None:
+    """Put a reply's tokens and cost on its first step."""
+    step.input_tokens = as_int(dig(usage, "prompt_tokens") or dig(usage, "input_tokens"))
+    step.output_tokens = as_int(dig(usage, "completion_tokens") or dig(usage, "output_tokens"))
+    step.cost = as_float(cost if cost is not None else dig(usage, "cost"))
+
+
+def function_calls(message: Any) -> list[Call]:
+    """The calls of an OpenAI-style assistant message."""
+    calls = message.get("tool_calls") or []
+    if legacy := message.get("function_call"):
+        calls = [*calls, {"function": legacy}]
+    return [
+        Call(call["function"]["name"], call["function"].get("arguments"), call.get("id")) for call in calls
+    ]
+
+
+def reasoning_and_text(message: Any) -> str:
+    return "\n".join(
+        filter(None, (as_text(message.get("reasoning_content")), as_text(message.get("content"))))
+    )

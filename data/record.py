@@ -1,0 +1,143 @@
+"""The one record that every log format is read into. No stage after 01 knows a file format."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+END_OF_FILE = -1
+
+
+class Kind(StrEnum):
+    """What an action does, in the same words for every scaffold."""
+
+    SEARCH = "search"  # looks for files or text, or lists a folder
+    VIEW = "view"  # reads a file
+    EDIT = "edit"  # creates, changes, reverts or deletes a file
+    TEST = "test"  # a test runner, or a script named as a test or a reproduction
+    RUN = "run"  # any other program or inline code
+    BUILD = "build"  # compilers, linters and type checkers
+    INSTALL = "install"
+    VCS = "vcs"  # version control that leaves the working files alone
+    NETWORK = "network"
+    HOUSEKEEPING = "housekeeping"  # cd, mkdir, echo, removing the run's own scratch files
+    THINK = "think"  # a turn without a call, or a tool that only takes notes
+    SUBMIT = "submit"
+    UNKNOWN = "unknown"
+
+
+class Status(StrEnum):
+    """How an action ended. For a test, OK means that it passed."""
+
+    OK = "ok"
+    FAILED = "failed"
+    COULD_NOT_RUN = "could_not_run"  # a missing program or module, or tests that could not be collected
+    SKIPPED = "skipped"  # an earlier part of its && chain failed
+    UNKNOWN = "unknown"
+
+
+@dataclass(slots=True)
+class Action:
+    kind: Kind
+    command: str  # the program or tool, without wrappers
+    subcommand: str = ""  # `diff` for git, `view` for an editor, `script` for a script file
+    args: list[str] = field(default_factory=list)  # shell words, with the filters that it is piped to
+    paths: list[str] = field(default_factory=list)  # relative to the repository where inside it
+    # 1-based and inclusive. Negative numbers count from the end, so `tail -5` is (-5, END_OF_FILE).
+    lines: list[tuple[int, int]] = field(default_factory=list)
+    change: str = ""  # for edits: write, append, modify, revert or delete
+    cwd: str = ""
+    status: Status = Status.UNKNOWN
+    reason: str = ""  # timeout, no_match, not_found, multiple_occurrences, no_change, ...
+
+
+@dataclass(slots=True)
+class Message:
+    role: str  # system, user, assistant, tool or exit
+    text: str
+    position: int | None  # its index in the source's list of messages, events or lines
+    demonstration: bool = False
+    token_ids: list[int] | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    """One call with its result, or one model turn without a call."""
+
+    turn: int
+    thought: str = ""  # on the first step of its turn, like the tokens and the cost
+    tool: str = ""  # empty if there is no call
+    arguments: str = ""  # as logged: JSON for a function call, else the command
+    command: str = ""  # the call as plain text, comparable between scaffolds
+    call_id: str = ""
+    result: str | None = None  # without the scaffold's wrapping; None if none was logged
+    exit_code: int | None = None
+    is_error: bool | None = None  # the scaffold's own verdict on a tool call, where it gives one
+    timed_out: bool = False
+    clipped: bool = False  # the model saw only a part of the output
+    executed: bool = True
+    by_scaffold: bool = False  # a closing step that the model did not write
+    cwd: str = ""  # where the call started, if the log says
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    call_message: int | None = None  # indices into Run.messages
+    result_message: int | None = None
+    actions: list[Action] = field(default_factory=list)
+    signs: list[str] = field(default_factory=list)  # of a broken environment
+
+    @property
+    def rejected(self) -> bool:
+        return not self.executed and not self.by_scaffold
+
+    @property
+    def is_call(self) -> bool:
+        return self.executed and bool(self.tool)
+
+
+@dataclass(slots=True)
+class Grading:
+    """Kept apart from the run, so that features, detectors and judges cannot read it."""
+
+    resolved: bool | None = None
+    reason: str = ""  # why it is unknown, or why it failed without a test
+    tests: dict[str, dict[str, list[str]]] = field(
+        default_factory=dict
+    )  # group -> success or failure -> names
+    reference_actions: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Run:
+    """One attempt at one task."""
+
+    instance_id: str
+    scaffold: str
+    format: str = ""
+    model: str = ""
+    variant: str = ""  # a declared condition, such as steered or no-user
+    domain: str = ""
+    repository: str = ""
+    detail: str = "full"  # or partial (the log omits some calls), or context_only
+    settings: dict[str, str | int | float | bool] = field(default_factory=dict)
+    exit_status: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    patch: str | None = None  # None if the log does not hold it
+    declared_context: dict[str, list[tuple[int, int]]] | None = None
+    root: str = ""  # the repository's folder in the agent's environment
+    shell_persists: bool = False  # whether a `cd` outlasts its step
+    dropped_turns: int = 0  # rejected replies that the log does not hold as model turns
+    messages: list[Message] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    # Joined after parsing.
+    run_id: str = ""
+    agent_system: str = ""
+    attempt: int = 1
+    batch: str = ""
+    source: str = ""
+
+    @property
+    def task_key(self) -> str:
+        bare_number = self.domain and self.instance_id.isdecimal()
+        return f"{self.domain}/{self.instance_id}" if bare_number else self.instance_id

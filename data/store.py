@@ -1,0 +1,151 @@
+"""The store: every loaded run, for stages and for your own scripts.
+
+from data.store import Store
+for run in Store.open("results").runs():
+    print(run.run_id, len(run.steps))
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from data.record import Grading, Run
+from trajlab import manifest
+from trajlab.errors import UserError
+from trajlab.job import Job
+from trajlab.roots import script_of
+
+FORMAT_VERSION = 1
+INDEX = "store/index.json"
+SHARDS = "store/shards"
+_RUNS_PER_BATCH = 200
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A run's line in the index: where it lies, and what was joined to it after parsing."""
+
+    run_id: str
+    shard: str
+    row: int
+    agent_system: str
+    attempt: int
+    batch: str
+    source: str
+    detail: str
+    resolved: bool | None
+    reason: str
+    tests_shard: str = ""  # of the report that holds its per-test results
+    tests_row: int = 0
+
+
+def write_index(path: Path, listed: Sequence[Listed]) -> None:
+    rows = [{name: getattr(entry, name) for name in Listed.__slots__} for entry in listed]
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": rows}))
+
+
+def drop_unused_shards(folder: Path, used: set[str]) -> None:
+    for file in folder.iterdir():
+        key = file.name.lstrip(".").partition(".")[0]
+        if (
+            len(key) == 32
+            and file.suffix in (".json", ".parquet", ".part")
+            and (key not in used or file.suffix == ".part")
+        ):
+            file.unlink()
+
+
+def _rows(folder: Path, shard: str, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    from data.shards import read_rows
+
+    path = folder / f"{shard}.parquet"
+    try:
+        yield from read_rows(path, rows, columns)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{path} is missing or damaged: delete it and run `{script_of('01_load')}` again"
+        ) from error
+
+
+def _load(batch: Sequence[Listed], folder: Path, text: bool) -> Iterator[Run]:
+    from data.shards import decode_run
+
+    columns = ("run", "steps", "results", "messages") if text else ("run", "steps")
+    for entry, row in zip(
+        batch, _rows(folder, batch[0].shard, [entry.row for entry in batch], columns), strict=True
+    ):
+        run = decode_run(row)
+        run.run_id, run.agent_system, run.source = entry.run_id, entry.agent_system, entry.source
+        run.attempt, run.batch = entry.attempt, entry.batch
+        yield run
+
+
+def _apply(
+    batch: Sequence[Listed], folder: Path, text: bool, function: Callable[..., Result], *shared: Any
+) -> list[Result]:
+    return [function(run, *shared) for run in _load(batch, folder, text)]
+
+
+def _batches(listed: Sequence[Listed]) -> Iterator[list[Listed]]:
+    """Neighbours that can be read in one pass over one shard."""
+    for _, neighbours in groupby(listed, key=lambda entry: entry.shard):
+        batch: list[Listed] = []
+        for entry in neighbours:
+            if batch and (len(batch) == _RUNS_PER_BATCH or entry.row <= batch[-1].row):
+                yield batch
+                batch = []
+            batch.append(entry)
+        yield batch
+
+
+class Store:
+    def __init__(self, index: Path) -> None:
+        stored = json.loads(index.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{index} was written by a newer trajlab: upgrade, or choose another --out")
+        self._folder = index.parent / "shards"
+        self.listed = {entry["run_id"]: Listed(**entry) for entry in stored["runs"]}
+
+    @classmethod
+    def open(cls, out: str | Path = "results") -> Self:
+        manifest.vouch_for(Path(out), "01_load", INDEX)
+        return cls(Path(out) / INDEX)
+
+    def run(self, run_id: str) -> Run:
+        return next(_load([self.listed[run_id]], self._folder, text=True))
+
+    def runs(self, text: bool = True) -> Iterator[Run]:
+        """One at a time. Without `text` a run has no messages and no results, and loads much faster."""
+        for batch in _batches(list(self.listed.values())):
+            yield from _load(batch, self._folder, text)
+
+    def grading(self, run_id: str) -> Grading:
+        entry = self.listed[run_id]
+        grading = Grading(**next(_rows(self._folder, entry.shard, [entry.row], ["grading"]))["grading"])
+        if entry.tests_shard:
+            grading.tests = next(_rows(self._folder, entry.tests_shard, [entry.tests_row], ["grading"]))[
+                "grading"
+            ]["tests"]
+        grading.resolved, grading.reason = entry.resolved, entry.reason
+        return grading
+
+    def map(
+        self,
+        job: Job,
+        function: Callable[..., Result],
+        *shared: Any,
+        label: str,
+        text: bool = False,
+        only_full: bool = True,
+    ) -> Iterator[Result]:
+        """`function(run, *shared)` for each run, in parallel and in order."""
+        listed = [entry for entry in self.listed.values() if entry.detail == "full" or not only_full]
+        for results in job.map(
+            _apply, list(_batches(listed)), self._folder, text, function, *shared, label=label
+        ):
+            yield from results

@@ -1,0 +1,1 @@
+"""Stages that only draw and report."""

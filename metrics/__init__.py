@@ -1,0 +1,1 @@
+"""BCM, resampling and the other statistics."""

@@ -1,0 +1,1 @@
+"""The machinery that every stage shares. No research logic lives here."""

@@ -1,0 +1,46 @@
+"""The two ways in which a stage stops that are not bugs."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from trajlab.text import printable
+
+
+class UserError(Exception):
+    """The user's mistake. The message is one line and names the cure; the exit code is 2."""
+
+
+class NotEnoughData(Exception):
+    """A stage lacks what its method needs. Its log says so; the exit code is 0."""
+
+
+def not_enough(needs: str, has: object) -> str:
+    return f"not enough data: needs {needs}, has {has}"
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """Reports a bad argument in one line, like any other mistake."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("interrupted; finished stages are kept", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,30 @@
+"""The arguments that name the input, shared by the runner and the stages that read logs."""
+
+import argparse
+
+INPUT_OPTIONS = ("paths", "eval_report", "tools", "demo")
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        metavar="[NAME=]PATH",
+        help="a folder or file of runs, one system each; with none, the inputs recorded in --out are used again",
+    )
+    parser.add_argument(
+        "--eval_report",
+        "--eval-report",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="outcomes for all systems, or for system NAME; may be repeated",
+    )
+    parser.add_argument(
+        "--tools",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a TOML file that says what your own tools do (docs/actions.md); may be repeated",
+    )
+    parser.add_argument("--demo", action="store_true", help="use the synthetic demo corpus")

@@ -1,0 +1,85 @@
+"""What a stage read and wrote. It is committed last, so a file counts only if its manifest vouches for it."""
+
+import json
+import platform
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trajlab.errors import UserError
+from trajlab.files import file_digest, write_atomically
+from trajlab.roots import script_of
+
+FORMAT_VERSION = 1
+FOLDER = "manifests"
+_LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "shap", "umap", "pyarrow", "matplotlib")
+
+
+@dataclass
+class Manifest:
+    stage: str
+    arguments: dict[str, Any]
+    seed: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    # stage -> file -> digest, which is None for a file that the stage lacked the data to write
+    inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    lacking: str = ""
+    synthetic: bool = False
+    findings: list[str] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+
+def versions_in_use() -> dict[str, str]:
+    from importlib.metadata import version
+
+    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
+    return {"python": platform.python_version(), "trajlab": version("trajlab"), **loaded}
+
+
+def save(out: Path, manifest: Manifest) -> None:
+    content = json.dumps(asdict(manifest), indent=2, default=str)
+    write_atomically(out / FOLDER / f"{manifest.stage}.json", content.encode())
+
+
+def load(out: Path, stage: str) -> Manifest | None:
+    path = out / FOLDER / f"{stage}.json"
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{out} was written by a newer trajlab: upgrade, or choose another --out")
+        return Manifest(**fields)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: delete it and run `{script_of(stage)}` again") from error
+
+
+def _first_stale(out: Path, manifest: Manifest) -> str | None:
+    """The earliest stage, this one or one behind it, whose inputs have since been rewritten."""
+    for stage, files in sorted(manifest.inputs.items()):
+        earlier = load(out, stage)
+        if earlier and (stale := _first_stale(out, earlier)):
+            return stale
+        current = earlier.outputs if earlier else {}
+        if any(current.get(name) != digest for name, digest in files.items()):
+            return manifest.stage
+    return None
+
+
+def vouch_for(out: Path, stage: str, name: str) -> Manifest:
+    """The manifest of `stage`, once it is certain that its file `name` is whole and up to date."""
+    manifest = load(out, stage)
+    if manifest is None:
+        raise UserError(f"{out / name} has not been made: run stage {stage[:2]} first (`{script_of(stage)}`)")
+    if stale := _first_stale(out, manifest):
+        raise UserError(
+            f"{out / name} is out of date: run stage {stale[:2]} (`{script_of(stale)}`) and those after it again"
+        )
+    path = out / name
+    if name in manifest.outputs and not (path.is_file() and file_digest(path) == manifest.outputs[name]):
+        raise UserError(
+            f"{path} is missing or was changed: run stage {stage[:2]} again (`{script_of(stage)}`)"
+        )
+    return manifest

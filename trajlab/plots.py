@@ -1,0 +1,100 @@
+"""One look for every figure."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trajlab.text import printable, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#B8A900")
+BLUE, ORANGE, GREEN = PALETTE[:3]
+GREY = "#999999"
+OUTCOME_COLOURS = {"resolved": BLUE, "unresolved": ORANGE, "unknown": GREY}
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def marker(index: int) -> str:
+    """Changes each time the palette starts again."""
+    return "os^Dv"[index // len(PALETTE) % 5]
+
+
+def label(name: object) -> str:
+    """A user's name as a label. Legends drop labels that start with an underscore."""
+    text = shorten(printable(str(name)), 40)
+    return f" {text}" if text.startswith("_") else text
+
+
+def new_figure(
+    title: str, rows: int = 1, columns: int = 1, size: tuple[float, float] = (9, 5), **grid: Any
+) -> tuple[Figure, Any]:
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
+    mpl.use("Agg")
+    mpl.rcParams.update(
+        {
+            "text.parse_math": False,  # a `$` in a system's name is text
+            "font.size": 10,
+            "axes.titlesize": 11,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.axisbelow": True,
+            "grid.color": "#e5e5e5",
+            "legend.frameon": False,
+        }
+    )
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(title, fontsize=13, fontweight="bold")
+    return figure, figure.subplots(rows, columns, **grid)
+
+
+def height_for(rows: int, each: float = 0.45) -> float:
+    return min(2.4 + each * rows, 40)
+
+
+def name_rows(axis: Any, names: Iterable[object]) -> None:
+    """One labelled row per name, the first on top."""
+    labels = [label(name) for name in names]
+    axis.set_yticks(range(len(labels)), labels)
+    axis.set_ylim(len(labels) - 0.5, -0.5)
+    axis.grid(axis="x")
+
+
+def dots_with_intervals(
+    axis: Any,
+    values: Iterable[float],
+    lows: Iterable[float],
+    highs: Iterable[float],
+    colour: str = BLUE,
+    name: str | None = None,
+    offset: float = 0.0,
+) -> None:
+    points = list(values)
+    rows = [row + offset for row in range(len(points))]
+    axis.hlines(rows, list(lows), list(highs), color=colour, linewidth=2)
+    axis.plot(points, rows, "o", color=colour, label=name)
+
+
+def mark_missing(axis: Any, values: Sequence[float]) -> None:
+    for row, value in enumerate(values):
+        if math.isnan(value):
+            place = axis.get_yaxis_transform()
+            axis.text(0.5, row, "not enough data", transform=place, ha="center", va="center", color=GREY)
+
+
+def render(figure: Figure, synthetic: bool) -> bytes:
+    if synthetic:
+        figure.suptitle(f"{figure.get_suptitle()} (synthetic data)", fontsize=13, fontweight="bold")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=120, metadata={"Title": figure.get_suptitle()})
+    return picture.getvalue()

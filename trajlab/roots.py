@@ -1,0 +1,33 @@
+"""Find the stage folders, in a checkout or in an installed wheel."""
+
+import sys
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+ROOT = _PACKAGE / "stages" if (_PACKAGE / "stages").is_dir() else _PACKAGE.parent
+# In the order in which imports may point: a folder imports only from those before it.
+FOLDERS = ("data", "metrics", "model", "experiments", "figures")
+
+
+def put_on_path(root: str = str(ROOT)) -> None:
+    """First on the path, since `data` and `model` are common names for users' own folders."""
+    if sys.path[0] != root:
+        sys.path.insert(0, root)
+
+
+def stage_files() -> list[Path]:
+    found = [file for folder in FOLDERS for file in (ROOT / folder).glob("[0-9][0-9]_*.py")]
+    return sorted(found, key=lambda file: file.name)
+
+
+def module_name(file: Path) -> str:
+    return f"{file.parent.name}.{file.stem}"
+
+
+def script_of(stage_name: str) -> str:
+    """How to rerun a stage, for error messages."""
+    if ROOT.name != "stages":
+        for file in stage_files():
+            if file.stem == stage_name:
+                return f"python {file.parent.name}/{file.name}"
+    return f"trajlab --stages {stage_name[:2]}"

@@ -1,0 +1,113 @@
+"""Run the stages in order, and sum up what they found."""
+
+import argparse
+import re
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
+from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
+from trajlab.log import wrap
+from trajlab.manifest import Manifest
+from trajlab.roots import module_name, put_on_path, stage_files
+from trajlab.stage import Stage, add_common_arguments
+from trajlab.text import printable
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = ArgumentParser(
+        prog="trajlab",
+        description="Read folders of agent runs and run the analysis stages on them, in order.",
+        epilog="stages: " + ", ".join(file.stem for file in stage_files()),
+    )
+    add_input_arguments(parser)
+    add_common_arguments(parser)
+    parser.add_argument("--stages", metavar="01,03-05", help="default: all")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NN:OPTION=VALUE",
+        help="pass an option to one stage, as in 04:folds=stratified; may be repeated",
+    )
+    return parser
+
+
+def choose_stages(spec: str | None) -> list[Path]:
+    files = stage_files()
+    if spec is None:
+        return files
+    chosen: set[Path] = set()
+    for part in spec.split(","):
+        span = re.fullmatch(r"\s*(\d\d?)(?:-(\d\d?))?\s*", part)
+        found = [
+            file for file in files if span and int(span[1]) <= int(file.name[:2]) <= int(span[2] or span[1])
+        ]
+        if not found:
+            numbers = ", ".join(file.name[:2] for file in files)
+            raise UserError(f"--stages {part!r} names no stage: write it like 01,03-05, from {numbers}")
+        chosen.update(found)
+    return [file for file in files if file in chosen]
+
+
+def stage_options(settings: Sequence[str], stages: Sequence[Stage]) -> dict[str, list[str]]:
+    options: dict[str, list[str]] = {stage.name[:2]: [] for stage in stages}
+    for setting in settings:
+        parts = re.fullmatch(r"(\d\d?):(\w[\w-]*(?:=.*)?)", setting, re.DOTALL)
+        if not parts:
+            raise UserError(f"--set {setting!r} is not understood: write it like 04:folds=stratified")
+        number = parts[1].zfill(2)
+        if number not in options:
+            raise UserError(f"--set {setting!r} is for stage {number}, which is not among the stages to run")
+        options[number].append(f"--{parts[2]}")
+    return options
+
+
+def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
+    """Check every stage's arguments before any work starts."""
+    put_on_path()
+    stages: list[Stage] = [import_module(module_name(file)).STAGE for file in choose_stages(args.stages)]
+    options = stage_options(args.set, stages)
+    given = {name: getattr(args, name) for name in INPUT_OPTIONS if getattr(args, name)}
+    planned = []
+    for stage in stages:
+        common = [f"--out={args.out}", f"--workers={args.workers}"]
+        stage_args = stage.parser().parse_args([*common, *options[stage.name[:2]]])
+        if "paths" in stage_args:
+            vars(stage_args).update(given)
+        planned.append((stage, stage_args))
+    numbers = set(options)
+    if given and "01" not in numbers and numbers != {"00"}:
+        raise UserError("new input is read by stage 01: add 01 to --stages, or leave the input out")
+    return planned
+
+
+def summary(manifests: Sequence[Manifest], out: Path) -> str:
+    synthetic = any(manifest.synthetic for manifest in manifests)
+    lines = ["", "Findings (synthetic demo corpus)" if synthetic else "Findings"]
+    lacking: dict[str, list[str]] = {}
+    for manifest in manifests:
+        lines += [wrap(finding, f"  {manifest.stage[:2]}  ", " " * 6) for finding in manifest.findings]
+        if manifest.lacking:
+            lacking.setdefault(manifest.lacking.split(" (from stage")[0], []).append(manifest.stage[:2])
+    lines += [
+        wrap(f"Not done in {', '.join(stages)}: {why}.", "  ", " " * 6) for why, stages in lacking.items()
+    ]
+    place = printable(str(out))
+    return "\n".join(
+        [*lines, "", f"Logs: {place}/*.txt   Tables: {place}/files/   Figures: {place}/figures/"]
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with exit_on_user_error():
+        args = build_parser().parse_intermixed_args(argv)
+        manifests = []
+        for stage, stage_args in plan(args):
+            started = time.monotonic()
+            manifests.append(stage.execute(stage_args))
+            state = "not enough data" if manifests[-1].lacking else "done"
+            print(f"{stage.name:<18} {state} ({time.monotonic() - started:.1f} s)", flush=True)
+        print(summary(manifests, args.out))

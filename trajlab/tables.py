@@ -1,0 +1,92 @@
+"""The one way to write and read CSV tables."""
+
+from __future__ import annotations
+
+import csv
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trajlab.files import atomic
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = Mapping[Any, Any]
+
+# These hold users' text, so an id `0` or `NA` stays a string. Any other column is read as numbers
+# if all its cells are numbers or empty, and as text if not.
+TEXT_COLUMNS = frozenset(
+    {
+        *("run_id", "copy_of", "agent_system", "system_a", "system_b", "instance_id", "task_key"),
+        *("repository", "batch", "scaffold", "model", "variant", "exit_status", "name"),
+        *("source", "reason", "outcome_source", "outcome_reason", "note"),
+    }
+)
+# A spreadsheet runs a cell that starts with one of these. The quote is among them to keep escaping reversible.
+_ACTIVE = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+
+
+def as_rows(table: pd.DataFrame | Iterable[Row]) -> tuple[list[str], Sequence[Row]]:
+    """Column names and rows. Plain rows spare the per-run stages the import of pandas."""
+    if hasattr(table, "to_dict"):
+        frame: Any = table
+        return list(frame.columns), frame.astype(object).where(frame.notna(), None).to_dict("records")
+    rows = list(table)
+    return list(dict.fromkeys(name for row in rows for name in row)), rows
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return "'" + value if value.startswith(_ACTIVE) else value
+    if is_missing(value):
+        return ""
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer() and abs(value) < 1e15):
+        return int(value)
+    return value
+
+
+def write_table(path: Path, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()) -> None:
+    """Write a frame or rows. Give `columns` where there may be no rows, so that the header survives."""
+    found, rows = as_rows(table)
+    names = list(columns) or found
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
+    ):
+        writer = csv.writer(stream)
+        writer.writerow(map(_cell, names))
+        writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
+
+
+def _typed(cells: Sequence[str], is_text: bool) -> list[Any]:
+    if not is_text:
+        for number in (int, float):
+            try:
+                return [number(cell) if cell else math.nan for cell in cells]
+            except ValueError:
+                continue
+    return [cell.removeprefix("'") for cell in cells]
+
+
+def read_columns(path: Path, text: Iterable[str] = ()) -> dict[str, list[Any]]:
+    csv.field_size_limit(2**31 - 1)
+    with path.open(newline="", encoding="utf-8-sig") as stream:
+        header, *rows = csv.reader(stream)
+    declared = TEXT_COLUMNS | set(text)
+    return {
+        name.removeprefix("'"): _typed([row[index] for row in rows], name in declared)
+        for index, name in enumerate(header)
+    }
+
+
+def read_table(path: Path, text: Iterable[str] = ()) -> pd.DataFrame:
+    """Read what `write_table` wrote. `text` declares more columns to be text. An empty number is NaN."""
+    import pandas as pd
+
+    return pd.DataFrame(read_columns(path, text))
