@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from data.actions.tool_rules import ToolRules
 from data.discovery import Skip, Source
 from data.health import health_counts
@@ -61,7 +63,9 @@ def _run_row(run: Run) -> dict[str, Any]:
     )
 
 
-def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules) -> None:
+def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules) -> list[Any]:
+    """Returns the per-test results of the source's reports."""
+    tests: list[Any] = []
     for found in parse_source(source, rules):
         match found:
             case FoundRun(run, grading):
@@ -70,20 +74,17 @@ def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: To
                     _run_row(run) | {"row": row, "resolved": grading.resolved, "reason": grading.reason}
                 )
             case FoundReport(file, report):
-                verdicts = {
-                    name: [
-                        verdict.resolved,
-                        verdict.reason,
-                        writer.add(encode(None, verdict)) if verdict.tests else None,
-                    ]
-                    for name, verdict in report.verdicts.items()
-                }
+                verdicts = {}
+                for name, verdict in report.verdicts.items():
+                    verdicts[name] = [verdict.resolved, verdict.reason, len(tests) if verdict.tests else None]
+                    tests += [verdict.tests] if verdict.tests else []
                 flags = {"per_instance": report.per_instance, "only_successes": report.only_successes}
                 summary.reports.append({"file": str(file), "verdicts": verdicts, **flags})
             case SideFile(file):
                 summary.side_files.append(str(file))
             case Skip():
                 summary.skipped.append(asdict(found) | {"empty_run": isinstance(found, EmptyRun)})
+    return tests
 
 
 def _stored(summary_file: Path, shard: Path) -> Summary | None:
@@ -102,9 +103,11 @@ def ingest(source: Source, folder: Path, rules: ToolRules, code: str) -> Summary
     summary = Summary(key, [str(file) for file in source.files])
     writer = ShardWriter(shard)
     try:
-        _parse_into(summary, writer, source, rules)
+        tests = _parse_into(summary, writer, source, rules)
     finally:
         writer.close()
+    if tests:
+        (folder / f"{key}.tests.json").write_bytes(orjson.dumps(tests))
     summary.shard_bytes = shard.stat().st_size if writer.rows else 0
     # Last, since a shard without its summary is never used.
     write_atomically(summary_file, json.dumps(vars(summary)).encode())

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+# Messages, steps and actions are stored by position: add new fields at the end, with a default.
+
 END_OF_FILE = -1
 
 

@@ -78,9 +78,9 @@ def _verdict(entry: Any) -> Grading:
         "FAIL_TO_PASS"
     ):
         return Grading(False, "patch not applied", tests)
-    if entry["resolved"] is None or entry.get("infra_failure") or entry.get("with_logs") is False:
+    if entry["resolved"] is None or entry.get("infra_failure"):
         return Grading(None, "not graded" if entry["resolved"] is None else "grader error", tests)
-    return Grading(False, tests=tests)
+    return Grading(False, "no test log" if entry.get("with_logs") is False else "", tests)
 
 
 def read_report(value: Any, file: Path) -> Report | None:

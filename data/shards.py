@@ -1,8 +1,9 @@
 """How records lie in a Parquet shard: a row for each run, and each part of it as JSON in a column of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,32 +22,45 @@ _KINDS = {kind.value: kind for kind in Kind}
 _STATUSES = {status.value: status for status in Status}
 
 
-def encode(run: Run | None, grading: Grading) -> list[bytes]:
-    """A report's verdict is a row without a run."""
-    if run is None:
-        return [b"null"] * 4 + [orjson.dumps(grading)]
-    results = [step.result for step in run.steps]
-    for step in run.steps:
-        step.result = None
-    steps = orjson.dumps(run.steps)
-    for step, result in zip(run.steps, results, strict=True):
-        step.result = result
+def _packed_result(step: Step, run: Run) -> str | tuple[int, int] | None:
+    """Most results are a stretch of their message, and are stored as its bounds."""
+    if step.result and step.result_message is not None:
+        start = run.messages[step.result_message].text.find(step.result)
+        if start >= 0:
+            return start, start + len(step.result)
+    return step.result
+
+
+def _values_of(part: type) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*(field.name for field in fields(part)))
+
+
+_step_values, _action_values, _message_values = map(_values_of, (Step, Action, Message))
+_RESULT, _ACTIONS = (Step.__slots__.index(name) for name in ("result", "actions"))
+
+
+def _packed_step(step: Step) -> list[Any]:
+    values = list(_step_values(step))
+    values[_RESULT], values[_ACTIONS] = None, [_action_values(action) for action in step.actions]
+    return values
+
+
+def encode(run: Run, grading: Grading) -> list[bytes]:
+    """Steps, actions and messages are lists of their fields' values; names would double their size."""
     header = {name: getattr(run, name) for name in _HEADER_FIELDS}
-    return [
-        orjson.dumps(header),
-        steps,
-        orjson.dumps(results),
-        orjson.dumps(run.messages),
-        orjson.dumps(grading),
-    ]
+    steps, results = list(map(_packed_step, run.steps)), [_packed_result(step, run) for step in run.steps]
+    return list(
+        map(orjson.dumps, (header, steps, results, list(map(_message_values, run.messages)), grading))
+    )
 
 
-def _decode_step(stored: dict[str, Any]) -> Step:
-    step = Step(**stored)
-    step.actions = [Action(**action) for action in stored["actions"]]
+def _decode_step(values: list[Any]) -> Step:
+    step = Step(*values)
+    step.actions = [Action(*action) for action in values[_ACTIONS]]
     for action in step.actions:
         action.kind, action.status = _KINDS[action.kind], _STATUSES[action.status]
-        action.lines = [(start, end) for start, end in action.lines]
+        if action.lines:
+            action.lines = [(start, end) for start, end in action.lines]
     return step
 
 
@@ -57,9 +71,10 @@ def decode_run(row: dict[str, Any]) -> Run:
             path: [(a, b) for a, b in spans] for path, spans in run.declared_context.items()
         }
     run.steps = [_decode_step(step) for step in row["steps"]]
-    run.messages = [Message(**message) for message in row.get("messages", ())]
+    run.messages = [Message(*message) for message in row.get("messages", ())]
     for step, result in zip(run.steps, row.get("results", ()), strict=False):
-        step.result = result
+        is_bounds = isinstance(result, list) and step.result_message is not None
+        step.result = run.messages[step.result_message or 0].text[slice(*result)] if is_bounds else result
     return run
 
 
@@ -96,6 +111,7 @@ class ShardWriter:
                 compression_level=1,
                 use_dictionary=False,
                 write_statistics=False,
+                store_schema=False,
             )
         columns = [_column(cells) for cells in zip(*self._pending, strict=True)]
         self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))

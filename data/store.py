@@ -128,9 +128,9 @@ class Store:
         entry = self.listed[run_id]
         grading = Grading(**next(_rows(self._folder, entry.shard, [entry.row], ["grading"]))["grading"])
         if entry.tests_shard:
-            grading.tests = next(_rows(self._folder, entry.tests_shard, [entry.tests_row], ["grading"]))[
-                "grading"
-            ]["tests"]
+            grading.tests = json.loads((self._folder / f"{entry.tests_shard}.tests.json").read_bytes())[
+                entry.tests_row
+            ]
         grading.resolved, grading.reason = entry.resolved, entry.reason
         return grading
 

@@ -1,5 +1,6 @@
 """The one parallel map."""
 
+import gc
 import os
 import signal
 import sys
@@ -28,6 +29,17 @@ def _address(function: Callable[..., Any]) -> tuple[str, str, str]:
     return str(ROOT), module, function.__name__
 
 
+def _call(function: Callable[..., Result], item: Any, shared: Sequence[Any]) -> Result:
+    """Parsing makes millions of objects and no cycles, so collecting while it runs only wastes a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return function(item, *shared)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _run_batch(address: tuple[str, str, str], payload: bytes) -> list[Any]:
     import pickle
 
@@ -35,7 +47,7 @@ def _run_batch(address: tuple[str, str, str], payload: bytes) -> list[Any]:
     put_on_path(root)  # before unpickling: the items' classes live under the root too
     items, shared = pickle.loads(payload)
     function = getattr(import_module(module), name)
-    return [function(item, *shared) for item in items]
+    return [_call(function, item, shared) for item in items]
 
 
 def _in_processes(
@@ -69,6 +81,6 @@ def parallel_map(
     if workers > 1:
         results = _in_processes(function, items, shared, workers)
     else:
-        results = (function(item, *shared) for item in items)
+        results = (_call(function, item, shared) for item in items)
     # disable=None shows the bar only on a terminal.
     yield from tqdm(results, desc=label, total=len(items), leave=False, disable=None, delay=0.3)

@@ -77,7 +77,8 @@ def _skip_after(parts: list[Part], failed: Part) -> None:
 def _blame_by_complaint(parts: list[Part], output: str) -> list[Part]:
     """Settle the parts that the output names as having failed, and return them."""
     blamed = []
-    for name, complaint in _COMPLAINT.findall(output):
+    mentioned = any(f"{program}: " in output for part in parts for program in part.programs)
+    for name, complaint in _COMPLAINT.findall(output) if mentioned else ():
         named = [part for part in parts if name in part.programs] if _TROUBLE.search(complaint) else []
         if len(named) > 1:  # the same program twice: its complaint repeats the argument at fault
             named = [
@@ -87,9 +88,12 @@ def _blame_by_complaint(parts: list[Part], output: str) -> list[Part]:
             ]
         for part in named[:1]:
             missing = complaint.endswith("not found")
+            never_started = missing or complaint.startswith("can't open file")
             for action in part.actions:
                 _settle(
-                    action, Status.COULD_NOT_RUN if missing else Status.FAILED, "command_not_found" * missing
+                    action,
+                    Status.COULD_NOT_RUN if never_started else Status.FAILED,
+                    "command_not_found" * missing,
                 )
             blamed.append(part)
             if name == part.programs[-1]:
@@ -115,6 +119,10 @@ def _blame_by_exit_code(
     if len(suspects) > 1:
         return
     culprit = suspects[0]
+    if culprit.last and culprit.last.kind is Kind.TEST:  # a test script that fails has usually made its files
+        for action in culprit.actions:
+            if action.kind is Kind.EDIT:
+                _settle(action, Status.UNKNOWN, "script_failed")
     answered_no = step.exit_code == 1 and culprit.programs[-1] in _ANSWERING
     for action in culprit.actions:
         if answered_no and not runs_code(action):
@@ -173,14 +181,10 @@ def settle_endings(parts: list[Part], step: Step, pipefail: bool) -> None:
     # What a working reader prints is a file's text, which may quote any error. Its own would come first.
     only_reads = not any(map(runs_code, actions)) and not step.exit_code
     output = step.result[:300] if only_reads else runner_output.plain_tail(step.result)
-    if (
-        step.exit_code != 0
-        and _SHELL_SYNTAX.search(output[:2000])
-        and not any(a.subcommand == "script" for a in actions)
-    ):
-        for action in actions:
+    if step.exit_code in (2, None) and _SHELL_SYNTAX.search(output):
+        # bash has run the whole lines before the broken one, so only the end is certain.
+        for action in (action for part in chain for action in part.actions if action.subcommand != "script"):
             _settle(action, Status.COULD_NOT_RUN, "shell_syntax")
-        return
     blamed = _blame_by_complaint(parts, output)
     if step.exit_code and not any(part is guilty for part in chain for guilty in blamed):
         _blame_by_exit_code(parts, chain, step, output, pipefail)

@@ -34,7 +34,11 @@ def apply_patch(program: str, args: list[str], stdin: str, space: Workspace) -> 
 
 def remove(program: str, args: list[str], space: Workspace) -> Action:
     paths = space.paths(split_arguments(args).operands)
-    lost = [path for path in paths if not (space.is_own(path) or is_litter(path) or is_temporary(path))]
+    lost = [
+        path
+        for path in paths
+        if not (space.is_own(path) or is_litter(path) or is_temporary(path) or path.startswith("reproduc"))
+    ]
     for path in paths:
         space.written.pop(path, None)
     if lost:

@@ -35,6 +35,12 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
+def _values(arguments: dict[str, Any]) -> list[str]:
+    """In a fixed order, so that one call has one spelling."""
+    names = sorted(arguments, key=lambda name: (name != "command", name != "path", name))
+    return [_as_text(arguments[name]) for name in names if arguments[name] is not None]
+
+
 def _without_outer_shell(command: object) -> str:
     """`bash -lc X` around every command is the scaffold's doing, and must not count as the agent's text."""
     words = [str(word) for word in command] if isinstance(command, list) else None
@@ -97,11 +103,7 @@ def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action
         step.command and not rule and step.tool not in editors.EDITORS
     ):  # SWE-agent runs every tool as a command
         return _shell_actions(step, space, rules)
-    values = (
-        [step.arguments]
-        if arguments is None
-        else [_as_text(value) for value in arguments.values() if value is not None]
-    )
+    values = [step.arguments] if arguments is None else _values(arguments)
     step.command = " ".join([step.tool.rpartition("/")[2], *values]).rstrip()
     if rule:
         actions = _declared_actions(step, rule, arguments or {}, _as_text(carried or ""), space)

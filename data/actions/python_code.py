@@ -12,6 +12,10 @@ from functools import lru_cache
 _MAY_WRITE = re.compile(
     r"""open\(.*['"](?:[wax][bt+]*|r[bt]?\+b?)['"]|\.write_(?:text|bytes)\(|inplace\s*=|shutil\.(?:copy|move)"""
 )
+_NESTING = (ast.stmt, ast.Call, ast.Attribute, ast.withitem, ast.ExceptHandler)
+_NESTING_FIELDS = frozenset(
+    {"body", "orelse", "finalbody", "handlers", "items", "context_expr", "value", "iter", "func", "args"}
+)
 _MAX_DEPTH = 6
 _MAX_VALUES = 50
 UNKNOWN_PATH = ""
@@ -96,6 +100,18 @@ class _Values:
         return joined
 
 
+def _statements_and_calls(tree: ast.Module) -> list[ast.AST]:
+    """Statements, and the calls that are their value or a part of it. `ast.walk` would visit ten times as many nodes."""
+    nodes: list[ast.AST] = list(tree.body)
+    for node in nodes:
+        for name in _NESTING_FIELDS.intersection(node._fields):
+            child = getattr(node, name)
+            nodes += [
+                part for part in (child if isinstance(child, list) else [child]) if isinstance(part, _NESTING)
+            ]
+    return nodes
+
+
 @lru_cache(maxsize=256)
 def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
     """UNKNOWN_PATH stands for a computed path that is both read and written, as a patch script's is.
@@ -106,7 +122,7 @@ def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
         return []
     try:
         with warnings.catch_warnings(action="ignore"):  # the agent's invalid escapes are not ours to report
-            nodes = list(ast.walk(ast.parse(code)))
+            nodes = _statements_and_calls(ast.parse(code))
     except (SyntaxError, ValueError, MemoryError):  # Python would refuse it too, so it writes nothing
         return []
     values = _Values(nodes, argv)
@@ -117,7 +133,8 @@ def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
         if target is not None:
             found = values.of(target)
             paths += found if "w" in use else []
-            computed[ast.dump(target)] += "" if found else use
+            if not found:
+                computed[ast.dump(target)] += use
     if "tempfile" not in code and any("r" in uses and "w" in uses for uses in computed.values()):
         paths.append(UNKNOWN_PATH)
-    return list(dict.fromkeys(paths))
+    return sorted(set(paths))

@@ -36,7 +36,7 @@ _FAILED_TEST = re.compile(
 )
 _NEVER_STARTED = re.compile(
     r"errors? during collection|ImportError while (?:loading|importing)|unittest\.loader\._FailedTest"
-    r"|no tests ran|ERROR: (?:file or directory )?not found|error: unrecognized arguments|No tests found"
+    r"|no tests ran|= \d+ deselected(?:, \d+ warnings?)? in|ERROR: (?:file or directory )?not found|error: unrecognized arguments|No tests found"
     r"|No test files found|\[(?:build|setup) failed\]|could not compile|COMPILATION ERROR|Test suite failed to run"
 )
 _MISSING = re.compile(
@@ -66,7 +66,7 @@ def summaries(output: str) -> list[Status]:
 
 def could_not_start(output: str) -> bool:
     """Whether the run broke before its tests, unless others of them ran."""
-    if _NEVER_STARTED.search(output):
+    if _NEVER_STARTED.search(output[-6000:]):
         ran = re.search(
             r"\b[1-9]\d* (?:passed|passing|failed)\b(?!, \d+ total)|^Ran (\d+) tests", output, re.MULTILINE
         )

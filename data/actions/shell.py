@@ -11,6 +11,8 @@ from tree_sitter import Language, Node, Parser
 
 _HEREDOC = re.compile(rb"""<<(-?)[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\?([^\s;&|<>()'"]+))""")
 _LINE_END = re.compile(rb"(?<!\\)\n")
+_PLAIN = re.compile(r"[\w./=:,+-]+").fullmatch
+_ESCAPED_IN_STRING = r'\\([$`"\\])'
 _HEREDOC_FILE = "/__heredoc__/"
 _OPERATORS = frozenset({"&&", "||", "|", "|&", ";", "&"})
 _SEQUENCES = frozenset({"program", "list", "pipeline", "compound_statement", "ERROR"})
@@ -40,40 +42,43 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def _lift_heredocs(source: bytes) -> tuple[Node, list[str]]:
-    """Parse, with each heredoc swapped for a redirect from a numbered file.
+def _opens_heredoc(root: Node, position: int) -> bool:
+    token = root.descendant_for_byte_range(position, position + 2)
+    if token is None or token.type not in ("<<", "<<-"):
+        return False
+    return token.parent is None or token.parent.type != "binary_expression"
+
+
+def _lift_heredocs(source: bytes) -> tuple[bytes, list[str]]:
+    """Swap each heredoc for a redirect from a numbered file.
 
     The grammar misreads `cat <<EOF > a; ls` and body lines that start with the delimiter. So it only
     decides which `<<` opens a heredoc, and the body is cut by bash's own rule.
     """
     bodies: list[str] = []
-    root = _parser().parse(source).root_node
+    whole: Node | None = None
     position = 0
     while opener := _HEREDOC.search(source, position):
         position = opener.start() + 2
-        token = root.descendant_for_byte_range(opener.start(), position)
-        if (
-            token is None
-            or token.type not in ("<<", "<<-")
-            or token.parent
-            and token.parent.type == "binary_expression"
-        ):
-            continue
         line_end = _LINE_END.search(source, opener.end())
         start = line_end.end() if line_end else len(source)
-        delimiter = re.escape(opener[2] or opener[3] or opener[4])
+        delimiter = opener[2] or opener[3] or opener[4]
+        # The body is most of the text, so try without it first.
+        root = whole or _parser().parse(source[:start] + delimiter + b"\n").root_node
+        if whole is None and root.has_error:
+            root = whole = _parser().parse(source).root_node
+        if not _opens_heredoc(root, opener.start()):
+            continue
         indent = rb"\t*" if opener[1] else b""
-        closer = re.compile(rb"(?m)^" + indent + delimiter + rb"\r?$\n?").search(source, start)
-        end, rest = closer.span() if closer else (len(source), len(source))
+        closer = re.compile(rb"\n" + indent + re.escape(delimiter) + rb"\r?(?:\n|\Z)").search(
+            source, start - 1
+        )
+        end, rest = (closer.start() + 1, closer.end()) if closer else (len(source), len(source))
         redirect = f"< {_HEREDOC_FILE}{len(bodies)} ".encode()
         bodies.append(source[start:end].decode())
         source = source[: opener.start()] + redirect + source[opener.end() : start] + source[rest:]
-        root = _parser().parse(source).root_node
-    return root, bodies
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
+        whole = None
+    return source, bodies
 
 
 def _unescape(text: str, pattern: str) -> str:
@@ -83,13 +88,17 @@ def _unescape(text: str, pattern: str) -> str:
 class _Flattener:
     """Operators are kept in reading order, which also undoes the grammar's habit of binding `>` to a whole list."""
 
-    def __init__(self, heredocs: list[str]) -> None:
+    def __init__(self, source: bytes, heredocs: list[str]) -> None:
+        self._source = source
         self.commands: list[Command] = []
         self._heredocs = heredocs
         self._variables: dict[str, list[str]] = {}
         self._functions: dict[str, Node] = {}
         self._scope: tuple[int, ...] = ()
         self._hidden = False
+
+    def _text(self, node: Node) -> str:
+        return self._source[node.start_byte : node.end_byte].decode(errors="replace")
 
     def visit(self, node: Node) -> None:
         kind = node.type
@@ -104,12 +113,14 @@ class _Flattener:
         elif kind in _BRANCHES or kind == "negated_command":
             if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
                 values = node.children_by_field_name("value")
-                self._variables[_text(variable)] = [word for value in values for word in self._words(value)]
+                self._variables[self._text(variable)] = [
+                    word for value in values for word in self._words(value)
+                ]
             self._nested(node, subshell=False, hidden=True)
         elif kind == "function_definition":
             name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
             if name and body:
-                self._functions[_text(name)] = body
+                self._functions[self._text(name)] = body
         elif kind in ("variable_assignment", "variable_assignments", "declaration_command", "unset_command"):
             for assignment in (node, *node.named_children):
                 if assignment.type == "variable_assignment":
@@ -146,14 +157,16 @@ class _Flattener:
     def _assign(self, node: Node) -> None:
         name, value = node.child_by_field_name("name"), node.child_by_field_name("value")
         if name and value:
-            self._variables[_text(name)] = self._words(value)
+            self._variables[self._text(name)] = self._words(value)
 
     def _command(self, node: Node) -> None:
         words: list[str] = []
         redirects = []
         for child in node.named_children:
             kind = child.type
-            if kind in _REDIRECTS:
+            if kind in ("word", "command_name") and _PLAIN(text := self._text(child)):
+                words.append(text)  # most words, and much quicker than the general way
+            elif kind in _REDIRECTS:
                 redirects.append(child)
             elif kind == "subshell":  # as in `time (make)`
                 self.visit(child)
@@ -183,7 +196,7 @@ class _Flattener:
         descriptor, operator, targets = "1", "", []
         for child in node.children:
             if child.type == "file_descriptor":
-                descriptor = _text(child)
+                descriptor = self._text(child)
             elif child.is_named:
                 targets += self._words(child)
             else:
@@ -213,31 +226,35 @@ class _Flattener:
         """One word, or one for each value of a loop variable in it."""
         kind = node.type
         if kind == "word":
-            return [_unescape(_text(node), r"\\(.)")]
+            return [_unescape(self._text(node), r"\\(.)")]
         if kind == "raw_string":
-            return [_text(node)[1:-1]]
+            return [self._text(node)[1:-1]]
         if kind == "ansi_c_string":
-            return [decode_escapes(_text(node)[2:-1])]
+            return [decode_escapes(self._text(node)[2:-1])]
         if kind in ("simple_expansion", "expansion"):
-            return self._variables.get(_text(node).strip("${}")) or [_text(node)]
+            return self._variables.get(self._text(node).strip("${}")) or [self._text(node)]
         if kind in _SUBSTITUTIONS:
             self._nested(node, subshell=True, hidden=True)
             return ["$(...)"]
         if kind == "string":
-            return _joined(self._string_parts(node))
+            text = self._text(node)
+            if "$" in text or "`" in text:
+                return _joined(self._string_parts(node))
+            return [_unescape(text[1:].removesuffix('"'), _ESCAPED_IN_STRING)]
         if kind in ("concatenation", "command_name"):
             return _joined(self._words(child) for child in node.children)
-        return [_text(node)]
+        return [self._text(node)]
 
     def _string_parts(self, node: Node) -> Iterator[list[str]]:
-        raw, position = node.text or b"", 1
-        escaped = r'\\([$`"\\])'
-        for child in node.named_children if b"$" in raw or b"`" in raw else ():
+        raw, position = self._source[node.start_byte : node.end_byte], 1
+        for child in node.named_children:
             if child.type != "string_content":
-                yield [_unescape(raw[position : child.start_byte - node.start_byte].decode(), escaped)]
+                yield [
+                    _unescape(raw[position : child.start_byte - node.start_byte].decode(), _ESCAPED_IN_STRING)
+                ]
                 yield self._words(child)
                 position = child.end_byte - node.start_byte
-        yield [_unescape(raw[position:].decode().removesuffix('"'), escaped)]
+        yield [_unescape(raw[position:].decode().removesuffix('"'), _ESCAPED_IN_STRING)]
 
 
 def _joined(parts: Iterator[list[str]]) -> list[str]:
@@ -252,9 +269,9 @@ def decode_escapes(text: str) -> str:
 
 
 def parse_shell(text: str) -> list[Command]:
-    root, heredocs = _lift_heredocs(text.encode())
-    flattener = _Flattener(heredocs)
-    flattener.visit(root)
+    source, heredocs = _lift_heredocs(text.encode())
+    flattener = _Flattener(source, heredocs)
+    flattener.visit(_parser().parse(source).root_node)
     return flattener.commands
 
 

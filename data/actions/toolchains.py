@@ -23,7 +23,10 @@ PROGRAMS = {
     ),
     **_all(Kind.INSTALL, "ensurepip easy_install venv virtualenv"),
     **_all(Kind.NETWORK, "curl wget ssh scp ping nc gh"),
-    **_all(Kind.RUN, "sqlite3 psql mysql docker gdb pdb strace coverage pyreverse dot sphinx-quickstart"),
+    **_all(
+        Kind.RUN,
+        "sqlite3 psql mysql docker gdb pdb strace coverage pyreverse dot sphinx-quickstart sphinx-apidoc",
+    ),
     **_all(Kind.HOUSEKEEPING, "cd pushd popd pwd echo printf true false : test [ export set unset source ."),
     **_all(
         Kind.HOUSEKEEPING, "which whereis type command env printenv date whoami id uname hostname sleep wait"
@@ -33,7 +36,10 @@ PROGRAMS = {
     ),
     **_all(Kind.HOUSEKEEPING, "chmod chown ln rmdir mktemp realpath readlink basename dirname alias history"),
     **_all(Kind.HOUSEKEEPING, "tar zip unzip gzip gunzip tr seq yes xargs base64 iconv locale man help tee"),
-    **_all(Kind.HOUSEKEEPING, "nvm pyenv rustup activate deactivate break continue shift trap ulimit time"),
+    **_all(
+        Kind.HOUSEKEEPING,
+        "service systemctl nvm pyenv rustup activate deactivate break continue shift trap ulimit time",
+    ),
 }
 
 _INSTALLS = _all(Kind.INSTALL, "install i ci add uninstall remove update upgrade sync create download")

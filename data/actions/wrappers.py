@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from data.actions.options import split_arguments
 from data.actions.shell import Command, parse_shell
@@ -40,6 +41,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 MAX_DEPTH = 8
 
 
+@lru_cache(maxsize=4096)
 def program_of(word: str) -> str:
     name = word.rpartition("/")[2]
     if _PYTHON.fullmatch(name):

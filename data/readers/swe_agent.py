@@ -115,4 +115,10 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
         as_int(dig(stats, "tokens_received")),
     )
     run.settings = settings_of({"agent": dig(config, "agent"), "version": info.get("swe_agent_version")})
+    # Not the steps themselves, each of which repeats the whole prompt.
+    transcript.evidence = [
+        log.get("history"),
+        info,
+        [(entry["action"], entry.get("execution_time")) for entry in trajectory],
+    ]
     yield transcript
