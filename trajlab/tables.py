@@ -19,7 +19,7 @@ Row = Mapping[Any, Any]
 # if all its cells are numbers or empty, and as text if not.
 TEXT_COLUMNS = frozenset(
     {
-        *("run_id", "copy_of", "agent_system", "system_a", "system_b", "instance_id", "task_key"),
+        *("run_id", "copy_of", "agent_system", "agent", "system_a", "system_b", "instance_id", "task_key"),
         *("repository", "batch", "scaffold", "model", "variant", "exit_status", "name"),
         *("source", "reason", "outcome_source", "outcome_reason", "note"),
     }

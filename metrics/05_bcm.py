@@ -1,0 +1,176 @@
+"""How consistently does each system behave? BCM, with its floor, its range and a second opinion.
+
+python metrics/05_bcm.py
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data.features import SHARES
+from data.health import log_caveats
+from metrics.bcm import bcm_cross_task, spread
+from metrics.fingerprints import by_system, consistency, show_bcm, vectors, with_tasks
+from metrics.resampling import Floats
+from trajlab import plots
+from trajlab.job import Job
+from trajlab.log import cell
+from trajlab.stage import Stage, add_seed
+
+SEED = 42
+OUTCOMES = {"all": None, "resolved": 1, "unresolved": 0}
+CONTROLS = ("floor_mean", "floor_low", "floor_high", "seed_low", "seed_high", "spread", "action_spread")
+
+
+def controls(
+    group: pd.DataFrame, shares: pd.DataFrame, shuffled: Floats, reseeded: Floats
+) -> dict[str, float]:
+    rows, tasks = group.index.to_numpy(), group["task_key"]
+    floor, seeds = ([bcm_cross_task(fit[rows], tasks) for fit in fits] for fits in (shuffled, reseeded))
+    spreads = spread(vectors(group), tasks), spread(shares.loc[group["run_id"]], tasks)
+    values = (np.mean(floor), np.min(floor), np.max(floor), np.min(seeds), np.max(seeds), *spreads)
+    return dict(zip(CONTROLS, map(float, values), strict=True))
+
+
+def span(row: Any, name: str) -> str:
+    return "-" if row["note"] else f"{cell(row[f'{name}_low'])} to {cell(row[f'{name}_high'])}"
+
+
+def log_results(job: Job, results: pd.DataFrame, shuffles: int, seeds: int) -> None:
+    overall = results[results["outcome"] == "all"].to_dict("records")
+    job.log.heading("BCM by system and outcome")
+    job.log.table(
+        {"system": row["agent_system"], "outcome": row["outcome"], "runs": row["n"], "tasks": row["tasks"]}
+        | {"all pairs": None if row["note"] else row["bcm"], "different tasks [95% interval]": show_bcm(row)}
+        for row in results.to_dict("records")
+    )
+    job.log.heading("What to hold it against (all runs, pairs from different tasks)")
+    job.log.table(
+        {"system": row["agent_system"], "BCM": None if row["note"] else row["bcm_cross_task"]}
+        | {f"over {seeds} fold seeds": span(row, "seed"), f"floor, {shuffles} shuffles": span(row, "floor")}
+        | {"spread": row["spread"], "action spread": row["action_spread"]}
+        for row in overall
+    )
+    measured = sorted((row for row in overall if not row["note"]), key=lambda row: row["bcm_cross_task"])
+    if measured:
+        lowest, highest = (
+            f"{row['bcm_cross_task']:.2f} ({row['agent_system']})" for row in (measured[0], measured[-1])
+        )
+        above = [
+            row["agent_system"] for row in measured if min(row["ci_low"], row["seed_low"]) > row["floor_high"]
+        ]
+        job.finding(
+            f"BCM {f'runs from {lowest} to {highest}' if len(measured) > 1 else f'is {highest}'}. "
+            f"Clear of its shuffled-outcome floor: {', '.join(above) or 'no system'}."
+        )
+    job.log.heading("How to read this")
+    job.log.bullets(
+        [
+            "BCM is the mean cosine similarity between the fingerprints of two runs: 1 if they all point one way, "
+            "0 if they are unrelated. Attempts at one task are alike, so prefer the pairs from different tasks.",
+            "Fingerprints are centred on the mean of all loaded runs. A system far from that mean gets a high BCM "
+            "however much it varies, the largest system gets a low one, and adding a system changes every score. "
+            "With one system, BCM is near 0 by construction.",
+            "The floor is the BCM that a system gets from models fitted to shuffled outcomes. 'Clear' means that its "
+            "interval and all its fold seeds lie above the highest of them.",
+            "Spread is the typical distance between two fingerprints, in log-odds; it does not depend on the pooled "
+            "mean. Action spread is that between two runs' shares of searching, viewing, editing and testing; it "
+            "depends on no model and no other system. Lower is more consistent.",
+        ]
+    )
+
+
+def draw(job: Job, results: pd.DataFrame) -> None:
+    overall = results[results["outcome"] == "all"]
+    values = overall["bcm_cross_task"].where(overall["note"] == "")
+    rows = np.arange(len(overall))
+    figure, (left, middle, right) = plots.new_figure(
+        "Behavioural consistency",
+        1,
+        3,
+        (12, plots.height_for(len(rows))),
+        sharey=True,
+        width_ratios=(2.2, 1, 1),
+    )
+    left.hlines(
+        rows,
+        overall["floor_low"],
+        overall["floor_high"],
+        color="#d9d9d9",
+        linewidth=14,
+        label="floor: shuffled outcomes",
+    )
+    left.hlines(
+        rows + 0.16,
+        overall["seed_low"],
+        overall["seed_high"],
+        color=plots.ORANGE,
+        linewidth=2,
+        label="range over fold seeds",
+    )
+    plots.dots_with_intervals(
+        left, values, overall["ci_low"], overall["ci_high"], name="BCM with its 95% interval"
+    )
+    plots.mark_missing(left, list(values))
+    plots.name_rows(left, overall["agent_system"])
+    left.set_xlabel("BCM across tasks (higher is more consistent)")
+    for axis, column, name in (
+        (middle, "spread", "fingerprint spread"),
+        (right, "action_spread", "action spread"),
+    ):
+        axis.barh(rows, overall[column], height=0.5, color=plots.GREEN)
+        axis.set_xlabel(f"{name}\n(lower is more consistent)")
+    figure.legend(loc="outside lower center", ncols=3)
+    job.write_figure("bcm.png", figure)
+
+
+def run(job: Job) -> None:
+    runs = job.read_table("runs.csv")
+    fingerprints = with_tasks(job.read_table("shap_fingerprints.csv"), runs)
+    shares = job.read_table("features.csv").set_index("run_id")[list(SHARES)]
+    shuffled, reseeded = (
+        job.read_array("shuffled_shap_matrices.npy"),
+        job.read_array("reseeded_shap_matrices.npy"),
+    )
+    rows = []
+    for system, own in by_system(fingerprints):
+        for outcome, value in OUTCOMES.items():
+            group = own if value is None else own[own["resolved"] == value]
+            row = {"agent_system": system, "outcome": outcome} | consistency(group, job.args.seed)
+            rows.append(
+                row
+                | (
+                    dict.fromkeys(CONTROLS, np.nan)
+                    if row["note"]
+                    else controls(group, shares, shuffled, reseeded)
+                )
+            )
+    results = pd.DataFrame(rows)
+    job.write_table("bcm_results.csv", results)
+    log_results(job, results, len(shuffled), len(reseeded))
+    if blank := int((~vectors(fingerprints).any(axis=1)).sum()):
+        job.log.say(f"{blank} runs have a fingerprint of zeros, which has no direction. They are in no pair.")
+    log_caveats(job.log, runs)
+    draw(job, results)
+
+
+STAGE = Stage(
+    __file__,
+    run,
+    reads={
+        "01_load": ("runs.csv",),
+        "03_features": ("features.csv",),
+        "04_fingerprints": (
+            "shap_fingerprints.csv",
+            "shuffled_shap_matrices.npy",
+            "reseeded_shap_matrices.npy",
+        ),
+    },
+    writes=("bcm_results.csv", "bcm.png"),
+    add_arguments=partial(add_seed, default=SEED),
+)
+
+if __name__ == "__main__":
+    STAGE.main()

@@ -1,0 +1,31 @@
+"""How hard a run's task is."""
+
+import pandas as pd
+
+LEVELS = ("easy", "medium", "hard", "unknown")
+MEANINGS = {
+    "others": "easy: all other graded runs of the task solved it; medium: some did; hard: none did; "
+    "unknown: there is no other graded run",
+    "pooled": "by the task's share of resolved runs, this run included: hard up to the 1/3 quantile of the tasks, "
+    "easy above the 2/3 quantile",
+}
+
+
+def difficulty(runs: pd.DataFrame, method: str = "others") -> "pd.Series[str]":
+    """A level for each run, by `run_id`. `runs` is all of runs.csv, since any system's run is evidence."""
+    outcomes = runs.groupby("task_key")["resolved"]
+    if method == "pooled":
+        share = outcomes.transform("mean")
+        low, high = outcomes.mean().quantile([1 / 3, 2 / 3])
+        is_easy, is_hard = share > high, share <= low
+    else:
+        others = outcomes.transform("count") - runs["resolved"].notna()
+        share = (outcomes.transform("sum") - runs["resolved"].fillna(0)) / others.where(others > 0)
+        is_easy, is_hard = share == 1, share == 0
+    levels = (
+        pd.Series("medium", index=runs.index)
+        .mask(is_easy, "easy")
+        .mask(is_hard, "hard")
+        .mask(share.isna(), "unknown")
+    )
+    return levels.set_axis(pd.Index(runs["run_id"]))

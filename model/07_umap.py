@@ -1,0 +1,130 @@
+"""A map of the fingerprints in two dimensions, by UMAP.
+
+python model/07_umap.py
+"""
+
+import sys
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from data.health import log_caveats
+from metrics.fingerprints import RUN_COLUMNS, outcome_names, vectors
+from metrics.resampling import Floats
+from trajlab import plots
+from trajlab.errors import NotEnoughData, not_enough
+from trajlab.job import Job
+from trajlab.stage import Stage, add_seed
+
+SEED = 42
+NEIGHBOURS = 15
+MIN_DISTANCE = 0.1
+METRIC = "euclidean"
+TRUST_SAMPLE = 2000  # trustworthiness needs all pairs
+
+
+def project(points: Floats, seed: int) -> Floats:
+    if sys.stderr.isatty():
+        print("07_umap: UMAP compiles itself first, which takes up to a minute ...", file=sys.stderr)
+    from umap import UMAP
+
+    mapper = UMAP(n_neighbors=NEIGHBOURS, min_dist=MIN_DISTANCE, metric=METRIC, random_state=seed, n_jobs=1)
+    return np.asarray(mapper.fit_transform(points), dtype=np.float64)
+
+
+def faithfulness(points: Floats, projection: Floats, seed: int) -> tuple[float, float]:
+    """The map's trustworthiness, and that of the same dots dealt out at random."""
+    from sklearn.manifold import trustworthiness
+
+    sample = np.random.default_rng(seed).permutation(len(points))[:TRUST_SAMPLE]
+    neighbours = min(NEIGHBOURS, (len(sample) - 1) // 2)
+    real, dealt = (
+        trustworthiness(points[sample], projection[rows], n_neighbors=neighbours)
+        for rows in (sample, np.sort(sample))
+    )
+    return float(real), float(dealt)
+
+
+def draw(job: Job, table: pd.DataFrame) -> None:
+    outcomes = outcome_names(table)
+    colourings = {"system": table["agent_system"], "outcome": outcomes}
+    if "cluster" in table:
+        colourings["cluster"] = table["cluster"].map("cluster {}".format)
+    figure, axes = plots.new_figure(
+        "Fingerprints, mapped by UMAP", 1, len(colourings), (5 * len(colourings), 6)
+    )
+    for axis, (title, groups) in zip(axes, colourings.items(), strict=True):
+        sizes = groups.value_counts()
+        for index, (name, own) in enumerate(table.groupby(groups)):
+            colour = plots.OUTCOME_COLOURS[str(name)] if title == "outcome" else plots.colour(index)
+            on_top = 2 - sizes[str(name)] / len(table)  # small groups would vanish under large ones
+            axis.scatter(
+                own["x"],
+                own["y"],
+                12,
+                colour,
+                marker=plots.marker(index),
+                alpha=0.75,
+                linewidths=0,
+                label=plots.label(name),
+                zorder=on_top,
+            )
+        axis.set(title=f"by {title}", xticks=[], yticks=[])
+        axis.legend(loc="upper center", bbox_to_anchor=(0.5, -0.02), ncols=2, fontsize=9, markerscale=1.8)
+    job.write_figure("umap.png", figure)
+
+
+def run(job: Job) -> None:
+    fingerprints = job.read_table("shap_fingerprints.csv")
+    points = vectors(fingerprints)
+    if len(points) <= NEIGHBOURS:
+        raise NotEnoughData(not_enough(f"{NEIGHBOURS + 1} runs", len(points)))
+    projection = project(points, job.args.seed)
+    table = fingerprints[RUN_COLUMNS].assign(x=projection[:, 0], y=projection[:, 1])
+    if not job.why_lacking("clustered_fingerprints.csv"):
+        table = table.merge(job.read_table("clustered_fingerprints.csv")[["run_id", "cluster"]], on="run_id")
+    job.write_array("umap_2d_projection.npy", projection)  # in the rows of shap_fingerprints.csv
+    job.write_table("umap.csv", table)
+
+    real, dealt = faithfulness(points, projection, job.args.seed)
+    job.log.table(
+        [
+            {
+                "runs": len(points),
+                "n_neighbors": NEIGHBOURS,
+                "min_dist": MIN_DISTANCE,
+                "metric": METRIC,
+                "seed": job.args.seed,
+            }
+        ]
+    )
+    job.log.say(
+        f"Trustworthiness is {real:.3f}, against {dealt:.3f} for a random map (on at most {TRUST_SAMPLE:,} runs)."
+    )
+    job.log.heading("How to read this")
+    job.log.bullets(
+        [
+            "Trustworthiness is 1 if every run's neighbours on the map are also its neighbours among the fingerprints.",
+            "Only nearness means something. The axes, the sizes of islands and the gaps between them do not.",
+            "Trees give many runs the same SHAP values, and each fold has its own trees. Some islands are no more than that.",
+        ]
+    )
+    log_caveats(job.log, job.read_table("runs.csv"))
+    draw(job, table)
+
+
+STAGE = Stage(
+    __file__,
+    run,
+    reads={
+        "01_load": ("runs.csv",),
+        "04_fingerprints": ("shap_fingerprints.csv",),
+        "06_clusters": ("clustered_fingerprints.csv",),
+    },
+    writes=("umap_2d_projection.npy", "umap.csv", "umap.png"),
+    add_arguments=partial(add_seed, default=SEED),
+)
+
+if __name__ == "__main__":
+    STAGE.main()
