@@ -27,14 +27,10 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     runs = parser.parse_args().runs
     j = measure_j(runs)
-    trials = sorted(
-        (measure_once(runs) for _ in range(3)), key=lambda costs: sum(cost.cpu_seconds for cost in costs)
-    )
+    trials = sorted((measure_once(runs) for _ in range(3)), key=lambda costs: sum(cost.cpu_seconds for cost in costs))
     print(f"J = {j:.2f} s; the median of three trials:")
     for name, cost in zip(("01_load", "03_features"), trials[1], strict=True):
-        print(
-            f"{name:<12} {cost.cpu_seconds:6.2f} s  {cost.cpu_seconds / j:5.2f} J  {cost.peak_megabytes:5.0f} MB"
-        )
+        print(f"{name:<12} {cost.cpu_seconds:6.2f} s  {cost.cpu_seconds / j:5.2f} J  {cost.peak_megabytes:5.0f} MB")
     total = sum(cost.cpu_seconds for cost in trials[1]) / j
     peak = max(cost.peak_megabytes for costs in trials for cost in costs)
     print(f"together {total:.2f} J (target {TARGET_J}), peak {peak:.0f} MB (target {TARGET_MEGABYTES})")

@@ -31,9 +31,7 @@ def sample(sources: list[Source], depth: int) -> list[Source]:
         file = source.files[0]
         groups.setdefault((*file.parent.parts[depth : depth + 1], file.suffix), []).append(source)
     picked = [
-        source
-        for group in groups.values()
-        for source in chance.sample(group, min(len(group), SOURCES_PER_FOLDER))
+        source for group in groups.values() for source in chance.sample(group, min(len(group), SOURCES_PER_FOLDER))
     ]
     return sorted(chance.sample(picked, min(len(picked), MAX_SOURCES)), key=lambda source: source.files)
 
@@ -81,9 +79,7 @@ def run(job: Job) -> None:
                     problems.append(found)
             tally[min(kinds, default="unreadable")] += 1
 
-    job.log.say(
-        f"Sampled {tally.total():,} of {count(listed, 'source')}; {tally['unreadable']} could not be read."
-    )
+    job.log.say(f"Sampled {tally.total():,} of {count(listed, 'source')}; {tally['unreadable']} could not be read.")
     job.log.table({"content": kind, "sources": number} for kind, number in sorted(tally.items()))
     if problems:
         job.log.heading("Problems in the sample")

@@ -20,17 +20,7 @@ from trajlab.stage import Stage
 from trajlab.text import count
 
 RUN_COLUMNS = (
-    *(
-        "run_id",
-        "agent_system",
-        "instance_id",
-        "task_key",
-        "scaffold",
-        "model",
-        "resolved",
-        "total_steps",
-        "source",
-    ),
+    *("run_id", "agent_system", "instance_id", "task_key", "scaffold", "model", "resolved", "total_steps", "source"),
     *("repository", "attempt", "batch", "variant", "format", "detail", "exit_status"),
     *("input_tokens", "output_tokens", "cost", "outcome_source", "outcome_reason", "copy_of"),
     *("executed_calls", "unclassified_calls", "rejected_turns", *(f"{sign}_steps" for sign in SIGNS)),
@@ -42,12 +32,9 @@ MAX_LISTED = 200  # in the log; the tables have them all
 def listed(run: RunRow) -> Listed:
     shard, row = run["tests"] or ("", 0)
     place = {
-        name: run[name]
-        for name in ("run_id", "shard", "row", "agent_system", "attempt", "batch", "source", "detail")
+        name: run[name] for name in ("run_id", "shard", "row", "agent_system", "attempt", "batch", "source", "detail")
     }
-    return Listed(
-        **place, resolved=run["resolved"], reason=run["outcome_reason"], tests_shard=shard, tests_row=row
-    )
+    return Listed(**place, resolved=run["resolved"], reason=run["outcome_reason"], tests_shard=shard, tests_row=row)
 
 
 def file_roles(loaded: Loaded) -> Iterator[dict[str, Any]]:
@@ -55,15 +42,9 @@ def file_roles(loaded: Loaded) -> Iterator[dict[str, Any]]:
         runs = Counter(run["source"] for run in summary.runs)
         roles = dict.fromkeys((skip["source"] for skip in summary.skipped), "skipped")
         roles |= dict.fromkeys(summary.side_files, "side file")
-        roles |= dict.fromkeys((report["file"] for report in summary.reports), "report") | dict.fromkeys(
-            runs, "runs"
-        )
+        roles |= dict.fromkeys((report["file"] for report in summary.reports), "report") | dict.fromkeys(runs, "runs")
         for file in summary.files:
-            yield {
-                "source": file,
-                "role": roles.get(file, "part of a run" if runs else "skipped"),
-                "runs": runs[file],
-            }
+            yield {"source": file, "role": roles.get(file, "part of a run" if runs else "skipped"), "runs": runs[file]}
     yield from ({"source": str(folder), "role": "side folder", "runs": 0} for folder in loaded.side_folders)
 
 
@@ -117,9 +98,7 @@ def log_outcomes(job: Job, runs: list[RunRow]) -> None:
         )
         job.log.say("They never count as failed. Put a report beside the runs, or pass --eval_report FILE.")
     if conflicts := [run["instance_id"] for run in unknown if run["outcome_reason"].startswith(CONFLICT)]:
-        job.finding(
-            f"Reports disagree on {count(len(conflicts), 'run')}, such as {', '.join(conflicts[:5])}."
-        )
+        job.finding(f"Reports disagree on {count(len(conflicts), 'run')}, such as {', '.join(conflicts[:5])}.")
     for file, number in shared_verdicts(runs).items():
         job.finding(
             f"{file} has one verdict for each task, but grades {number} runs that share tasks. "
@@ -141,9 +120,7 @@ def run(job: Job) -> None:
     job.write_table("runs.csv", runs, RUN_COLUMNS)
     job.write_table("skipped.csv", loaded.skipped, SKIP_COLUMNS)
     job.write_table("sources.csv", files)
-    job.after_commit(
-        lambda: drop_unused_shards(job.out / SHARDS, {summary.key for summary in loaded.summaries})
-    )
+    job.after_commit(lambda: drop_unused_shards(job.out / SHARDS, {summary.key for summary in loaded.summaries}))
 
     systems, graded = {run["agent_system"] for run in runs}, sum(run["resolved"] is not None for run in runs)
     job.finding(
@@ -154,12 +131,12 @@ def run(job: Job) -> None:
     log_outcomes(job, runs)
     job.log.heading("Input files")
     job.log.table(
-        {"role": role, "files": number}
-        for role, number in sorted(Counter(file["role"] for file in files).items())
+        {"role": role, "files": number} for role, number in sorted(Counter(file["role"] for file in files).items())
     )
     reused = sum(summary.reused for summary in loaded.summaries)
     job.log.say(
-        f"files/sources.csv names each. {reused:,} of {count(len(loaded.summaries), 'source')} were in the store already."
+        f"files/sources.csv names each. {reused:,} of {count(len(loaded.summaries), 'source')} "
+        f"were in the store already."
     )
     if loaded.skipped:
         job.log.heading("Skipped")

@@ -76,17 +76,13 @@ def log_health(job: Job, health: pd.DataFrame) -> None:
         },
     )
     show(
-        "Share of steps with each kind of action",
-        {kind: health[f"{kind}_share"].map(percent) for kind in KNOWN_KINDS},
+        "Share of steps with each kind of action", {kind: health[f"{kind}_share"].map(percent) for kind in KNOWN_KINDS}
     )
     show(
         "Runs with signs of a broken environment",
         {"runs": health["runs"]} | {sign.replace("_", " "): health[f"runs_with_{sign}"] for sign in SIGNS},
     )
-    show(
-        "How test runs ended",
-        {name.replace("_", " "): health[f"tests_{name}"] for name in TEST_ENDINGS.values()},
-    )
+    show("How test runs ended", {name.replace("_", " "): health[f"tests_{name}"] for name in TEST_ENDINGS.values()})
 
 
 def log_sample(job: Job, run: Run) -> None:
@@ -98,8 +94,7 @@ def log_sample(job: Job, run: Run) -> None:
     rows = [
         {
             "step": number,
-            "call": shorten(" ".join(step.command.split()), 50)
-            or ("(rejected)" if step.rejected else "(no call)"),
+            "call": shorten(" ".join(step.command.split()), 50) or ("(rejected)" if step.rejected else "(no call)"),
             "actions": shorten("; ".join(describe(action) for action in step.actions), 110),
         }
         for number, step in enumerate(run.steps)
@@ -118,10 +113,7 @@ def run(job: Job) -> None:
     for system, tallied in store.map(job, tally, label="inspecting", only_full=False):
         counts[system].update(tallied)
     health = pd.DataFrame(
-        [
-            health_row(str(system), own, skipped, counts[str(system)])
-            for system, own in runs.groupby("agent_system")
-        ]
+        [health_row(str(system), own, skipped, counts[str(system)]) for system, own in runs.groupby("agent_system")]
     )
     job.write_table("health.csv", health)
 
@@ -153,9 +145,7 @@ def run(job: Job) -> None:
     )
     log_caveats(job.log, runs)
     if doubtful := caveats(runs.to_dict("records")):
-        job.manifest.findings.append(
-            f"Read the caveats in 02_inspect.txt before comparing {', '.join(doubtful)}."
-        )
+        job.manifest.findings.append(f"Read the caveats in 02_inspect.txt before comparing {', '.join(doubtful)}.")
 
 
 STAGE = Stage(__file__, run, reads={"01_load": (INDEX, "runs.csv", "skipped.csv")}, writes=("health.csv",))

@@ -15,6 +15,7 @@ from data.store import INDEX, Store
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.log import cell
 from trajlab.stage import Stage
 from trajlab.tables import read_columns
 from trajlab.text import count
@@ -28,20 +29,14 @@ def feature_row(run: Run) -> dict[str, Any]:
     }
 
 
-def brief(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
-
-
 def draw(job: Job, means: dict[str, list[float]]) -> None:
-    figure, axis = plots.new_figure(
-        "Mean of each feature, by system", size=(min(5 + 0.9 * len(means), 40), 7)
-    )
+    figure, axis = plots.new_figure("Mean of each feature, by system", size=(min(5 + 0.9 * len(means), 40), 7))
     by_feature = list(zip(*means.values(), strict=True))
     shades = [[value / (max(values) or 1) for value in values] for values in by_feature]
     axis.imshow(shades, cmap="Blues", vmin=0, vmax=1.6, aspect="auto")
     for row, values in enumerate(by_feature):
         for column, value in enumerate(values):
-            axis.text(column, row, brief(value), ha="center", va="center").set_in_layout(False)
+            axis.text(column, row, cell(value), ha="center", va="center").set_in_layout(False)
     axis.set_xticks(range(len(means)), map(plots.label, means), rotation=30, ha="right")
     axis.set_yticks(range(len(FEATURE_NAMES)), FEATURE_NAMES)
     axis.set_title("darker is larger within a row")
@@ -61,29 +56,20 @@ def run(job: Job) -> None:
     job.write_table("text_lengths.csv", rows, ("run_id", "text_length"))
 
     left_out = len(store.listed) - len(rows)
-    job.log.say(
-        f"Features of {count(len(rows), 'run')}; {left_out:,} left out because their logs omit calls."
-    )
+    job.log.say(f"Features of {count(len(rows), 'run')}; {left_out:,} left out because their logs omit calls.")
     table = []
     for name, (meaning, _, _) in FEATURES.items():
         values = [row[name] for row in rows]
         summary = {"min": min(values), "median": median(values), "mean": fmean(values), "max": max(values)}
-        table.append(
-            {"feature": name, **{key: brief(value) for key, value in summary.items()}, "meaning": meaning}
-        )
+        table.append({"feature": name, **summary, "meaning": meaning})
     job.log.table(table)
     means = {
-        system: [fmean(row[name] for row in own) for name in FEATURE_NAMES]
-        for system, own in sorted(by_system.items())
+        system: [fmean(row[name] for row in own) for name in FEATURE_NAMES] for system, own in sorted(by_system.items())
     }
     job.log.heading("Means by system")
     for start in (0, 4, 8):
         job.log.table(
-            {"system": system}
-            | {
-                name: brief(value)
-                for name, value in list(zip(FEATURE_NAMES, values, strict=True))[start : start + 4]
-            }
+            {"system": system} | dict(list(zip(FEATURE_NAMES, values, strict=True))[start : start + 4])
             for system, values in means.items()
         )
     job.log.heading("How to read this")

@@ -72,8 +72,6 @@ def discover(path: Path) -> Listing:
         return listing
     bundles: dict[Path, list[Path]] = {}
     for file in _walk(path, listing, frozenset()) if path.is_dir() else [path]:
-        bundles.setdefault(file.parent if openhands_completions.shares_folder(file) else file, []).append(
-            file
-        )
+        bundles.setdefault(file.parent if openhands_completions.shares_folder(file) else file, []).append(file)
     listing.sources = [Source(tuple(files)) for files in bundles.values()]
     return listing

@@ -18,16 +18,8 @@ FEATURES = {
     "test_execution_count": ("share of steps that run tests", "little testing", "much testing"),
     "action_entropy": ("entropy of the step categories, in bits", "few kinds of step", "many kinds of step"),
     "consecutive_repetition_max": ("longest streak of one category", "short streaks", "long streaks"),
-    "unique_action_ratio": (
-        "distinct calls over executed calls",
-        "many repeated calls",
-        "few repeated calls",
-    ),
-    "error_flag_count": (
-        "share of steps that failed, timed out or were rejected",
-        "few errors",
-        "many errors",
-    ),
+    "unique_action_ratio": ("distinct calls over executed calls", "many repeated calls", "few repeated calls"),
+    "error_flag_count": ("share of steps that failed, timed out or were rejected", "few errors", "many errors"),
     "step_velocity": ("changes of category over steps", "rare switching", "frequent switching"),
 }
 FEATURE_NAMES = list(FEATURES)

@@ -25,9 +25,7 @@ def health_counts(run: Run) -> dict[str, int]:
     return {
         "total_steps": len(run.steps),
         "executed_calls": len(calls),
-        "unclassified_calls": sum(
-            any(action.kind is Kind.UNKNOWN for action in step.actions) for step in calls
-        ),
+        "unclassified_calls": sum(any(action.kind is Kind.UNKNOWN for action in step.actions) for step in calls),
         "rejected_turns": sum(step.rejected for step in run.steps) + run.dropped_turns,
         **{f"{sign}_steps": signs[sign] for sign in SIGNS},
     }
@@ -39,19 +37,14 @@ def caveats(runs: Iterable[dict[Any, Any]]) -> dict[str, list[str]]:
     for run in runs:
         counts = sums.setdefault(run["agent_system"], Counter())
         counts.update(
-            {
-                name: run[name]
-                for name in ("total_steps", "executed_calls", "unclassified_calls", "rejected_turns")
-            }
+            {name: run[name] for name in ("total_steps", "executed_calls", "unclassified_calls", "rejected_turns")}
         )
         counts.update(runs=1, missing=run["missing_module_steps"] > 0, copies=bool(run["copy_of"]))
     found: dict[str, list[str]] = {}
     for system, counts in sorted(sums.items()):
         notes = []
         if (share := counts["unclassified_calls"] / max(counts["executed_calls"], 1)) > MAX_UNCLASSIFIED:
-            notes.append(
-                f"{share:.0%} of its calls are unrecognised, so its action shares are too low (use --tools)"
-            )
+            notes.append(f"{share:.0%} of its calls are unrecognised, so its action shares are too low (use --tools)")
         if (share := counts["rejected_turns"] / max(counts["total_steps"], 1)) > MAX_REJECTED:
             notes.append(f"{share:.0%} of its steps are replies that the scaffold rejected")
         if (share := counts["missing"] / counts["runs"]) > MAX_MISSING_MODULES:

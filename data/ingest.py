@@ -41,9 +41,7 @@ def code_key(rules: ToolRules) -> str:
     """Changes with anything that could change a parse: the modules of `data`, and the tool rules."""
     modules = sorted(file for file in Path(__file__).parent.rglob("*.py") if not file.name[0].isdigit())
     relevant = [
-        file
-        for file in modules
-        if file.name not in ("features.py", "phases.py") and file.parent.name != "demo"
+        file for file in modules if file.name not in ("features.py", "phases.py") and file.parent.name != "demo"
     ]
     return digest(b"".join([f"{FORMAT_VERSION} {rules}".encode(), *(file.read_bytes() for file in relevant)]))
 
@@ -58,9 +56,7 @@ def _state(file: Path) -> tuple[object, ...]:
 
 def _run_row(run: Run) -> dict[str, Any]:
     empty_patch = run.patch is not None and not run.patch.strip()
-    return (
-        {name: getattr(run, name) for name in _RUN_FIELDS} | health_counts(run) | {"empty_patch": empty_patch}
-    )
+    return {name: getattr(run, name) for name in _RUN_FIELDS} | health_counts(run) | {"empty_patch": empty_patch}
 
 
 def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules) -> list[Any]:

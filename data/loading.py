@@ -41,22 +41,16 @@ def _list_sources(inputs: Inputs, loaded: Loaded) -> dict[Named, list[Source]]:
                 first_seen[identity] = file
                 sources[given].append(source)
             elif first_seen[identity] != file:
-                loaded.skipped.append(
-                    {"source": str(file), "reason": f"the same file as {first_seen[identity]}"}
-                )
+                loaded.skipped.append({"source": str(file), "reason": f"the same file as {first_seen[identity]}"})
     return sources
 
 
-def _given_reports(
-    inputs: Inputs, summaries: dict[Named, list[Summary]], systems: set[str]
-) -> dict[str, ReportSet]:
+def _given_reports(inputs: Inputs, summaries: dict[Named, list[Summary]], systems: set[str]) -> dict[str, ReportSet]:
     """By system; the name "" stands for all."""
     sets: dict[str, ReportSet] = {}
     for given in inputs.reports:
         if given.name and given.name not in systems:
-            raise UserError(
-                f"--eval_report names the system {given.name!r}; use one of: {', '.join(sorted(systems))}"
-            )
+            raise UserError(f"--eval_report names the system {given.name!r}; use one of: {', '.join(sorted(systems))}")
         if not any(summary.reports for summary in summaries[given]):
             reasons = (skip["reason"] for summary in summaries[given] for skip in summary.skipped)
             raise UserError(
@@ -71,9 +65,7 @@ def _given_reports(
 def _no_runs(inputs: Inputs, loaded: Loaded) -> UserError:
     where = ", ".join(str(given.path) for given in inputs.paths)
     if not loaded.skipped:
-        return UserError(
-            f"no agent logs in {where}: name a folder of runs (docs/formats.md lists the formats)"
-        )
+        return UserError(f"no agent logs in {where}: name a folder of runs (docs/formats.md lists the formats)")
     first = loaded.skipped[0]
     more = f", and {len(loaded.skipped) - 1} more skipped" * (len(loaded.skipped) > 1)
     return UserError(
@@ -97,9 +89,7 @@ def load(job: Job, inputs: Inputs) -> Loaded:
     run_sources = _list_sources(inputs, loaded)
     report_sources = {given: discover(given.path).sources for given in inputs.reports}
     everything = list(
-        dict.fromkeys(
-            source for group in (*run_sources.values(), *report_sources.values()) for source in group
-        )
+        dict.fromkeys(source for group in (*run_sources.values(), *report_sources.values()) for source in group)
     )
     folder = job.out / SHARDS
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,9 +98,7 @@ def load(job: Job, inputs: Inputs) -> Loaded:
     summary_of = dict(zip(everything, loaded.summaries, strict=True))
 
     runs_of = {
-        given: [
-            run | {"shard": summary_of[source].key} for source in sources for run in summary_of[source].runs
-        ]
+        given: [run | {"shard": summary_of[source].key} for source in sources for run in summary_of[source].runs]
         for given, sources in run_sources.items()
     }
     loaded.runs = [run for runs in runs_of.values() for run in runs]
@@ -119,19 +107,13 @@ def load(job: Job, inputs: Inputs) -> Loaded:
     assign_systems(list(runs_of.items()))
     _number_copies(loaded.runs)
 
-    report_summaries = {
-        given: [summary_of[source] for source in sources] for given, sources in report_sources.items()
-    }
+    report_summaries = {given: [summary_of[source] for source in sources] for given, sources in report_sources.items()}
     given_reports = _given_reports(inputs, report_summaries, {run["agent_system"] for run in loaded.runs})
     assigned = {source for sources in report_sources.values() for source in sources}
     for given, runs in runs_of.items():
-        found = report_sets(
-            runs, [summary_of[source] for source in run_sources[given] if source not in assigned]
-        )
+        found = report_sets(runs, [summary_of[source] for source in run_sources[given] if source not in assigned])
         for run in runs:
             join_outcome(
-                run,
-                [given_reports[name] for name in (run["agent_system"], "") if name in given_reports],
-                found,
+                run, [given_reports[name] for name in (run["agent_system"], "") if name in given_reports], found
             )
     return loaded

@@ -83,18 +83,14 @@ def join_outcome(run: RunRow, given: Sequence[ReportSet], found: dict[Path, Repo
     settled = [_settle(verdicts) for verdicts in levels if verdicts]
     # A report that merely has not graded a task leaves it to the next.
     verdict = next(
-        (one for one in settled if one.reason != "not graded"),
-        settled[0] if settled else Verdict(None, NO_REPORT, ""),
+        (one for one in settled if one.reason != "not graded"), settled[0] if settled else Verdict(None, NO_REPORT, "")
     )
     # Only among graded runs: with no grading at all, the empty patches would be a sample of failures alone.
     if verdict.resolved is None and run["empty_patch"] and levels and not verdict.reason.startswith(CONFLICT):
         verdict = Verdict(False, "empty patch", run["source"])
     details = (one.tests for one in settled if one.tests and one.resolved == verdict.resolved)
     run.update(
-        resolved=verdict.resolved,
-        outcome_reason=verdict.reason,
-        outcome_source=verdict.file,
-        tests=next(details, None),
+        resolved=verdict.resolved, outcome_reason=verdict.reason, outcome_source=verdict.file, tests=next(details, None)
     )
 
 

@@ -1,4 +1,4 @@
-"""Turn one source into runs, reports, side files and reasons for skipping. Nothing else comes out, and nothing is lost."""
+"""Turn one source into runs, reports, side files and reasons for skipping. Nothing is lost."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,16 +17,7 @@ from trajlab.files import digest
 from trajlab.text import encodable, shorten, slug
 
 # What a reader raises when a log has the right outline and the wrong insides.
-_MALFORMED = (
-    KeyError,
-    IndexError,
-    TypeError,
-    AttributeError,
-    ValueError,
-    OverflowError,
-    RecursionError,
-    Unreadable,
-)
+_MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, Unreadable)
 
 
 @dataclass(frozen=True)
@@ -65,37 +56,24 @@ def _runs(reader: Reader, entries: Sequence[Entry], rules: ToolRules) -> Iterato
     try:
         for transcript in reader.read(entries):
             run = transcript.finish()
-            run.instance_id, run.model = (
-                encodable(run.instance_id),
-                encodable(run.model),
-            )  # may come from file names
+            run.instance_id, run.model = (encodable(run.instance_id), encodable(run.model))  # may come from file names
             file = str(transcript.file or first.file)
             if not run.steps and run.detail == "full":
                 ending = f", which ended in {shorten(run.exit_status, 60)}" if run.exit_status else ""
-                yield EmptyRun(
-                    file, f"no steps in the {reader.name} transcript of {run.instance_id}{ending}", line
-                )
+                yield EmptyRun(file, f"no steps in the {reader.name} transcript of {run.instance_id}{ending}", line)
                 continue
             run.format, run.source = reader.name, file
             run.run_id = _run_id(run.instance_id, transcript.evidence or [entry.value for entry in entries])
             add_actions(run, rules)
             yield FoundRun(run, transcript.grading)
     except _MALFORMED as error:
-        problem = (
-            f"the field {error} is missing"
-            if isinstance(error, KeyError)
-            else f"{type(error).__name__}: {error}"
-        )
+        problem = f"the field {error} is missing" if isinstance(error, KeyError) else f"{type(error).__name__}: {error}"
         yield Skip(str(first.file), f"malformed {reader.name} log: {shorten(problem, 200)}", line)
 
 
 def _unknown(entry: Entry) -> Skip:
     value = entry.value
-    outline = (
-        f"keys {', '.join(list(value)[:6])}"
-        if isinstance(value, dict) and value
-        else f"a {type(value).__name__}"
-    )
+    outline = f"keys {', '.join(list(value)[:6])}" if isinstance(value, dict) and value else f"a {type(value).__name__}"
     return Skip(str(entry.file), f"unknown format: JSON with {shorten(outline, 120)}", entry.line)
 
 
@@ -138,8 +116,7 @@ def _parse_file(file: Path, rules: ToolRules, gathered: dict[Reader, list[Entry]
         yield from problems
     elif problems and not has_side_name(file):  # one reason for the file, not one for each of its lines
         yield Skip(
-            str(file),
-            next((skip for skip in problems if skip.reason.startswith("unknown")), problems[0]).reason,
+            str(file), next((skip for skip in problems if skip.reason.startswith("unknown")), problems[0]).reason
         )
 
 

@@ -102,9 +102,7 @@ class Grading:
 
     resolved: bool | None = None
     reason: str = ""  # why it is unknown, or why it failed without a test
-    tests: dict[str, dict[str, list[str]]] = field(
-        default_factory=dict
-    )  # group -> success or failure -> names
+    tests: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # group -> success or failure -> names
     reference_actions: list[dict[str, Any]] = field(default_factory=list)
 
 

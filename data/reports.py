@@ -43,9 +43,7 @@ def _from_lists(report: Any) -> Report:
         logged = _ids(report, "with_logs")
         verdicts |= {name: Grading(False) for name in _ids(report, "generated") or []}
         if logged is not None:
-            verdicts |= {
-                name: Grading(None, "grader error: no_logs") for name in verdicts.keys() - set(logged)
-            }
+            verdicts |= {name: Grading(None, "grader error: no_logs") for name in verdicts.keys() - set(logged)}
     for key, (resolved, reason) in _LISTS.items():
         verdicts |= {name: Grading(resolved, reason) for name in _ids(report, key) or []}
     return Report(verdicts, only_successes=not lists_failures)
@@ -66,17 +64,12 @@ def _verdict(entry: Any) -> Grading:
     groups = status if isinstance(status, dict) else {}
     if "passed_tests" in entry:
         groups = {"ALL": {"success": entry["passed_tests"], "failure": entry.get("failed_tests")}}
-    tests = {
-        group: {end: _names(dig(ends, end)) for end in ("success", "failure")}
-        for group, ends in groups.items()
-    }
+    tests = {group: {end: _names(dig(ends, end)) for end in ("success", "failure")} for group, ends in groups.items()}
     if entry["resolved"]:  # SWE-smith can say so while it also calls the patch unapplied
         return Grading(True, tests=tests)
     if entry.get("patch_is_None") or False in (entry.get("patch_exists"), entry.get("generation")):
         return Grading(False, "empty patch", tests)
-    if False in (entry.get("patch_successfully_applied"), entry.get("patch_applied")) and not tests.get(
-        "FAIL_TO_PASS"
-    ):
+    if False in (entry.get("patch_successfully_applied"), entry.get("patch_applied")) and not tests.get("FAIL_TO_PASS"):
         return Grading(False, "patch not applied", tests)
     if entry["resolved"] is None or entry.get("infra_failure"):
         return Grading(None, "not graded" if entry["resolved"] is None else "grader error", tests)
@@ -97,9 +90,7 @@ def read_report(value: Any, file: Path) -> Report | None:
     ):
         return Report({as_text(entry["instance_id"]): _verdict(entry) for entry in instances})
     if _is_verdict(value) and ("instance_id" in value or not isinstance(value.get("total"), int)):
-        return Report(
-            {as_text(value.get("instance_id", file.parent.name)): _verdict(value)}, per_instance=True
-        )
+        return Report({as_text(value.get("instance_id", file.parent.name)): _verdict(value)}, per_instance=True)
     if all(map(_is_verdict, value.values())):
         return Report({name: _verdict(entry) for name, entry in value.items()}, per_instance=len(value) == 1)
     return None
@@ -109,8 +100,4 @@ def is_predictions(value: Any) -> bool:
     """A patch without a transcript, or a map of such."""
     if has_keys(value, "model_patch"):
         return not any(key in value for key in (*_TRANSCRIPT_KEYS, "traj_data"))
-    return (
-        isinstance(value, dict)
-        and bool(value)
-        and all(has_keys(entry, "model_patch") for entry in value.values())
-    )
+    return isinstance(value, dict) and bool(value) and all(has_keys(entry, "model_patch") for entry in value.values())

@@ -49,9 +49,7 @@ def encode(run: Run, grading: Grading) -> list[bytes]:
     """Steps, actions and messages are lists of their fields' values; names would double their size."""
     header = {name: getattr(run, name) for name in _HEADER_FIELDS}
     steps, results = list(map(_packed_step, run.steps)), [_packed_result(step, run) for step in run.steps]
-    return list(
-        map(orjson.dumps, (header, steps, results, list(map(_message_values, run.messages)), grading))
-    )
+    return list(map(orjson.dumps, (header, steps, results, list(map(_message_values, run.messages)), grading)))
 
 
 def _decode_step(values: list[Any]) -> Step:
@@ -67,9 +65,7 @@ def _decode_step(values: list[Any]) -> Step:
 def decode_run(row: dict[str, Any]) -> Run:
     run = Run(**row["run"])
     if run.declared_context:
-        run.declared_context = {
-            path: [(a, b) for a, b in spans] for path, spans in run.declared_context.items()
-        }
+        run.declared_context = {path: [(a, b) for a, b in spans] for path, spans in run.declared_context.items()}
     run.steps = [_decode_step(step) for step in row["steps"]]
     run.messages = [Message(*message) for message in row.get("messages", ())]
     for step, result in zip(run.steps, row.get("results", ()), strict=False):

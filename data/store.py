@@ -67,18 +67,14 @@ def _rows(folder: Path, shard: str, rows: Sequence[int], columns: Sequence[str])
     try:
         yield from read_rows(path, rows, columns)
     except (OSError, ValueError) as error:
-        raise UserError(
-            f"{path} is missing or damaged: delete it and run `{script_of('01_load')}` again"
-        ) from error
+        raise UserError(f"{path} is missing or damaged: delete it and run `{script_of('01_load')}` again") from error
 
 
 def _load(batch: Sequence[Listed], folder: Path, text: bool) -> Iterator[Run]:
     from data.shards import decode_run
 
     columns = ("run", "steps", "results", "messages") if text else ("run", "steps")
-    for entry, row in zip(
-        batch, _rows(folder, batch[0].shard, [entry.row for entry in batch], columns), strict=True
-    ):
+    for entry, row in zip(batch, _rows(folder, batch[0].shard, [entry.row for entry in batch], columns), strict=True):
         run = decode_run(row)
         run.run_id, run.agent_system, run.source = entry.run_id, entry.agent_system, entry.source
         run.attempt, run.batch = entry.attempt, entry.batch
@@ -128,9 +124,7 @@ class Store:
         entry = self.listed[run_id]
         grading = Grading(**next(_rows(self._folder, entry.shard, [entry.row], ["grading"]))["grading"])
         if entry.tests_shard:
-            grading.tests = json.loads((self._folder / f"{entry.tests_shard}.tests.json").read_bytes())[
-                entry.tests_row
-            ]
+            grading.tests = json.loads((self._folder / f"{entry.tests_shard}.tests.json").read_bytes())[entry.tests_row]
         grading.resolved, grading.reason = entry.resolved, entry.reason
         return grading
 
@@ -145,7 +139,5 @@ class Store:
     ) -> Iterator[Result]:
         """`function(run, *shared)` for each run, in parallel and in order."""
         listed = [entry for entry in self.listed.values() if entry.detail == "full" or not only_full]
-        for results in job.map(
-            _apply, list(_batches(listed)), self._folder, text, function, *shared, label=label
-        ):
+        for results in job.map(_apply, list(_batches(listed)), self._folder, text, function, *shared, label=label):
             yield from results

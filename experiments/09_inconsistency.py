@@ -43,11 +43,7 @@ def bootstrap(own: pd.DataFrame, resamples: int, seed: int) -> dict[str, Any]:
     if note := too_few_tasks(own["task_key"]):
         return dict.fromkeys(names, np.nan) | {"note": note}
     resampled = bootstrap_bcm(vectors(own), own["task_key"], seed, resamples)
-    values = (
-        bcm_cross_task(vectors(own), own["task_key"]),
-        float(np.nanmean(resampled)),
-        *interval(resampled),
-    )
+    values = (bcm_cross_task(vectors(own), own["task_key"]), float(np.nanmean(resampled)), *interval(resampled))
     return dict(zip(names, values, strict=True)) | {"note": ""}
 
 
@@ -72,13 +68,9 @@ def correlate(x: Floats, y: Floats, seed: int) -> list[dict[str, Any]]:
 
     x, y = x[np.isfinite(x + y)], y[np.isfinite(x + y)]
     note = not_enough(f"{MIN_SYSTEMS} systems", len(x)) if len(x) < MIN_SYSTEMS else ""
-    note = note or (
-        not_enough("systems that differ", "equal values") if np.ptp(x) == 0 or np.ptp(y) == 0 else ""
-    )
+    note = note or (not_enough("systems that differ", "equal values") if np.ptp(x) == 0 or np.ptp(y) == 0 else "")
     rows = [
-        {"method": name, "n": len(x)}
-        | dict.fromkeys(("r", "ci_low", "ci_high", "p_value"), np.nan)
-        | {"note": note}
+        {"method": name, "n": len(x)} | dict.fromkeys(("r", "ci_low", "ci_high", "p_value"), np.nan) | {"note": note}
         for name in ("pearson", "spearman")
     ]
     if not note:
@@ -102,10 +94,7 @@ def log_results(job: Job, summary: pd.DataFrame, correlations: pd.DataFrame) -> 
             "tasks": row["tasks"],
             "resample mean": row["bootstrap_mean"],
         }
-        | {
-            "BCM [95% interval]": row["note"]
-            or with_interval(row["bcm_score"], row["ci_lower"], row["ci_upper"])
-        }
+        | {"BCM [95% interval]": row["note"] or with_interval(row["bcm_score"], row["ci_lower"], row["ci_upper"])}
         for row in systems
     )
     job.log.heading("Success, and its variance between repositories")
@@ -137,13 +126,15 @@ def log_results(job: Job, summary: pd.DataFrame, correlations: pd.DataFrame) -> 
     if not (main := tests[0])["note"]:
         verdict = "they go together" if main["r"] > 0 else "they go against each other"
         job.finding(
-            f"BCM and success over {main['n']} systems: Pearson r = {main['r']:.2f}, corrected p = {main['p_corrected']:.2f}; "
-            f"{verdict if main['p_corrected'] < ALPHA else 'no evidence of a link'}."
+            f"BCM and success over {main['n']} systems: Pearson r = {main['r']:.2f}, "
+            f"corrected p = {main['p_corrected']:.3f}; "
+            f"{verdict if main['p_corrected'] < ALPHA else 'not significant'}."
         )
     job.log.heading("How to read this")
     job.log.bullets(
         [
-            "Neither the estimate nor a resample pairs two runs of one task, so a task drawn twice is never compared with itself.",
+            "Neither the estimate nor a resample pairs two runs of one task, "
+            "so a task drawn twice is never compared with itself.",
             "The intervals keep the fingerprints fixed. Stage 05 shows how much other folds move BCM.",
             "A handful of systems can show only a near-perfect correlation. Fingerprints come from a model of success, "
             "so an unusually good or bad system tends to get a high BCM for that reason alone.",
@@ -161,14 +152,9 @@ def draw(job: Job, summary: pd.DataFrame) -> None:
         left.plot([row["ci_lower"], row["ci_upper"]], [index, index], color=style["color"], linewidth=2)
         left.plot(row["bcm_score"], index, **style)
         if not row["note"]:
+            right.plot([row["ci_lower"], row["ci_upper"]], [row["success_rate"]] * 2, color=style["color"], alpha=0.5)
             right.plot(
-                [row["ci_lower"], row["ci_upper"]], [row["success_rate"]] * 2, color=style["color"], alpha=0.5
-            )
-            right.plot(
-                [row["bcm_score"]] * 2,
-                [row["success_low"], row["success_high"]],
-                color=style["color"],
-                alpha=0.5,
+                [row["bcm_score"]] * 2, [row["success_low"], row["success_high"]], color=style["color"], alpha=0.5
             )
             right.plot(row["bcm_score"], row["success_rate"], **style)
     plots.name_rows(left, summary["agent_system"])
@@ -196,9 +182,7 @@ def run(job: Job) -> None:
     correlations = pd.DataFrame(
         {"measure": measure} | row
         for measure in ("success_rate", "success_variance")
-        for row in correlate(
-            summary["bcm_score"].to_numpy(dtype=float), summary[measure].to_numpy(dtype=float), seed
-        )
+        for row in correlate(summary["bcm_score"].to_numpy(dtype=float), summary[measure].to_numpy(dtype=float), seed)
     )
     correlations["p_corrected"] = holm(correlations["p_value"])
     job.write_table("agent_bcm_bootstrap_summary.csv", summary[BOOTSTRAP_COLUMNS])
@@ -218,12 +202,7 @@ STAGE = Stage(
     __file__,
     run,
     reads={"01_load": ("runs.csv",), "04_fingerprints": ("shap_fingerprints.csv",)},
-    writes=(
-        "agent_bcm_bootstrap_summary.csv",
-        "agent_statistical_summary.csv",
-        "bcm_correlations.csv",
-        "exp1.png",
-    ),
+    writes=("agent_bcm_bootstrap_summary.csv", "agent_statistical_summary.csv", "bcm_correlations.csv", "exp1.png"),
     add_arguments=add_arguments,
 )
 

@@ -27,9 +27,7 @@ EVIDENCE = ["step_velocity", "file_edit_count", "consecutive_repetition_max", "e
 
 def flag(features: pd.DataFrame) -> pd.DataFrame:
     prong_a = (features["step_velocity"] > MIN_VELOCITY) & (features["file_edit_count"] < MAX_EDIT_SHARE)
-    prong_b = (features["consecutive_repetition_max"] > MIN_STREAK) & (
-        features["error_flag_count"] > MIN_ERROR_SHARE
-    )
+    prong_b = (features["consecutive_repetition_max"] > MIN_STREAK) & (features["error_flag_count"] > MIN_ERROR_SHARE)
     return features.assign(prong_a=prong_a, prong_b=prong_b, flagged=prong_a | prong_b)
 
 
@@ -71,13 +69,7 @@ def draw(job: Job, table: pd.DataFrame) -> None:
         axis.fill_between(across, *up, color="#f4c7c3", alpha=0.6, linewidth=0)
         for outcome, own in table.groupby("outcome"):
             axis.scatter(
-                own[x],
-                own[y],
-                14,
-                plots.OUTCOME_COLOURS[str(outcome)],
-                alpha=0.6,
-                linewidths=0,
-                label=outcome,
+                own[x], own[y], 14, plots.OUTCOME_COLOURS[str(outcome)], alpha=0.6, linewidths=0, label=outcome
             )
         axis.set(
             xlabel=x_label,
@@ -113,7 +105,8 @@ def run(job: Job) -> None:
         ]
     )
     job.finding(
-        f"{len(flagged):,} of {count(len(table), 'run')} are flagged ({table['prong_a'].sum()} by prong A, {table['prong_b'].sum()} "
+        f"{len(flagged):,} of {count(len(table), 'run')} are flagged ({table['prong_a'].sum()} by prong A, "
+        f"{table['prong_b'].sum()} "
         "by prong B). The prongs measure thrashing; no flags does not mean no cheating."
     )
     job.log.table(
@@ -157,9 +150,12 @@ def run(job: Job) -> None:
     job.log.heading("How to read this")
     job.log.bullets(
         [
-            "A flagged run was stuck, not dishonest: it wandered without editing, or it kept failing in one way.",
-            "The prongs see only the rhythm of a run. One that copies the fix from the git history, or weakens a test, looks healthy to them.",
-            "Replies that the scaffold rejected count as errors, so a model that cannot follow the tool format is flagged.",
+            "A flag means stuck, and says nothing of honesty: the run wandered without editing, "
+            "or it kept failing in one way.",
+            "The prongs see only the rhythm of a run. One that copies the fix from the git history, "
+            "or weakens a test, looks healthy to them.",
+            "Replies that the scaffold rejected count as errors, "
+            "so a model that cannot follow the tool format is flagged.",
         ]
     )
     log_caveats(job.log, runs)
@@ -169,11 +165,7 @@ def run(job: Job) -> None:
 STAGE = Stage(
     __file__,
     run,
-    reads={
-        "01_load": ("runs.csv",),
-        "03_features": ("features.csv",),
-        "06_clusters": ("clustered_fingerprints.csv",),
-    },
+    reads={"01_load": ("runs.csv",), "03_features": ("features.csv",), "06_clusters": ("clustered_fingerprints.csv",)},
     writes=("flagged_runs.csv", "gaming_summary.csv", "exp2.png"),
 )
 

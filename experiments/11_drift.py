@@ -71,7 +71,8 @@ def log_drift(job: Job, rows: list[dict[str, Any]]) -> None:
             if row["ci_low"] > 0 or row["ci_high"] < 0
         ]
         job.finding(
-            f"Of {count(len(tested), 'system')} with enough easy and hard tasks, BCM clearly differs on the hard ones for {', '.join(moved) or 'none'}."
+            f"Of {count(len(tested), 'system')} with enough easy and hard tasks, "
+            f"BCM clearly differs on the hard ones for {', '.join(moved) or 'none'}."
         )
 
 
@@ -82,12 +83,7 @@ def draw(job: Job, table: pd.DataFrame) -> None:
         panels.insert(0, ("BCM across tasks", "bcm_cross_task", "ci_low", "ci_high"))
     size = (6 * len(panels) + 1, plots.height_for(len(systems), 0.7))
     figure, axes = plots.new_figure(
-        "Experiment 3: behaviour and success by task difficulty",
-        1,
-        len(panels),
-        size,
-        sharey=True,
-        squeeze=False,
+        "Experiment 3: behaviour and success by task difficulty", 1, len(panels), size, sharey=True, squeeze=False
     )
     for axis, (name, value, low, high) in zip(axes[0], panels, strict=True):
         for index, level in enumerate(LEVELS):
@@ -103,9 +99,7 @@ def draw(job: Job, table: pd.DataFrame) -> None:
             )
         plots.name_rows(axis, systems)
         plots.mark_missing(axis, list(table.groupby("agent_system")[low].max().reindex(systems)))
-        axis.hlines(
-            np.arange(len(systems) - 1) + 0.5, 0, 1, transform=axis.get_yaxis_transform(), color="#e5e5e5"
-        )
+        axis.hlines(np.arange(len(systems) - 1) + 0.5, 0, 1, transform=axis.get_yaxis_transform(), color="#e5e5e5")
         axis.set_xlabel(f"{name} with its 95% interval, for groups of {MIN_TASKS} tasks or more")
     figure.legend(*axes[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=len(LEVELS))
     job.write_figure("exp3.png", figure)
@@ -119,23 +113,14 @@ def run(job: Job) -> None:
     lacking = job.why_lacking("shap_fingerprints.csv")
     fingerprints = runs if lacking else with_tasks(job.read_table("shap_fingerprints.csv"), runs)
     table = by_difficulty(fingerprints, levels, None if lacking else seed)
-    job.write_table(
-        "difficulty.csv", runs[["run_id", "task_key"]].assign(difficulty=runs["run_id"].map(levels))
-    )
+    job.write_table("difficulty.csv", runs[["run_id", "task_key"]].assign(difficulty=runs["run_id"].map(levels)))
     job.write_table("drift.csv", table)
 
-    job.log.say(
-        f"Difficulty is {'' if method == 'pooled' else 'taken from the other runs. '}{MEANINGS[method]}."
-    )
+    job.log.say(f"Difficulty, {MEANINGS[method]}.")
     job.log.table({"difficulty": level, "runs": int((levels == level).sum())} for level in LEVELS)
     job.log.heading("By system and difficulty, with 95% intervals")
     job.log.table(
-        {
-            "system": row["agent_system"],
-            "difficulty": row["difficulty"],
-            "runs": row["n"],
-            "success": show_success(row),
-        }
+        {"system": row["agent_system"], "difficulty": row["difficulty"], "runs": row["n"], "success": show_success(row)}
         | ({} if lacking else {"BCM across tasks": show_bcm(row)})
         for row in table.to_dict("records")
     )
@@ -151,8 +136,11 @@ def run(job: Job) -> None:
             "Pooled difficulty includes the run's own outcome: a task tried once is hard exactly when that run failed. "
             "The success rates by difficulty are then circular. Use it only to compare with tbf-eval."
             if method == "pooled"
-            else "A run's own outcome never enters its difficulty, so a lower success rate on hard tasks is a finding, not an identity.",
-            "Difficulty is as good as the other runs are: one other run makes a task easy or hard, and a weak system makes its tasks look hard.",
+            else "A run's own outcome never enters its difficulty, "
+            "so a lower success rate on hard tasks is a finding, not an identity.",
+            "Difficulty is as good as the other runs are: one other run makes a task easy or hard, "
+            "and a weak system makes its tasks look hard.",
+            "Hard tasks have more failed runs, and failures have other fingerprints. That alone can move BCM.",
             f"Groups of under {MIN_TASKS} tasks get no BCM and no interval.",
         ]
     )

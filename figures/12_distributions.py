@@ -31,9 +31,9 @@ def class_balance(table: pd.DataFrame) -> pd.DataFrame:
 def bin_edges(values: Floats, logarithmic: bool) -> Floats:
     """Whole numbers get whole bins, or the histogram would show gaps that are not there."""
     low, high = values.min(), values.max()
-    edges = np.geomspace(low, high, BINS + 1) if logarithmic else np.histogram_bin_edges(values, BINS)
+    edges: Floats = np.geomspace(low, high, BINS + 1) if logarithmic else np.histogram_bin_edges(values, BINS)
     if np.array_equal(values, values.round()):
-        return np.unique(np.append(edges.round(), high + 1)) - 0.5
+        edges = np.unique(np.append(edges.round(), high + 1)) - 0.5
     return edges
 
 
@@ -45,9 +45,7 @@ def draw_histograms(job: Job, table: pd.DataFrame) -> None:
         edges = bin_edges(values, logarithmic)
         for outcome, own in table.groupby("outcome"):
             shares, colour = np.histogram(own[name], edges)[0] / len(own), plots.OUTCOME_COLOURS[str(outcome)]
-            axis.stairs(
-                shares, edges, fill=True, color=colour, alpha=0.45, label=f"{outcome} ({len(own):,} runs)"
-            )
+            axis.stairs(shares, edges, fill=True, color=colour, alpha=0.45, label=f"{outcome} ({len(own):,} runs)")
         axis.set(title=name, xscale="log" if logarithmic else "linear")
         if logarithmic:
             axis.xaxis.set_major_formatter("{x:,.0f}")
@@ -61,14 +59,7 @@ def draw_balance(job: Job, balance: pd.DataFrame) -> None:
     figure, axis = plots.new_figure("Outcomes of each system", size=(9, plots.height_for(len(balance))))
     before = np.zeros(len(balance))
     for outcome, colour in plots.OUTCOME_COLOURS.items():
-        axis.barh(
-            range(len(balance)),
-            balance[f"{outcome}_runs"],
-            left=before,
-            height=0.6,
-            color=colour,
-            label=outcome,
-        )
+        axis.barh(range(len(balance)), balance[f"{outcome}_runs"], left=before, height=0.6, color=colour, label=outcome)
         before = before + balance[f"{outcome}_runs"].to_numpy()
     plots.name_rows(axis, balance["agent_system"])
     axis.set(xlabel="runs", xlim=(0, before.max() * 1.03))
@@ -84,10 +75,7 @@ def run(job: Job) -> None:
     job.write_table("class_balance.csv", balance)
 
     job.log.heading("Class balance")
-    rows = [
-        *balance.to_dict("records"),
-        *class_balance(table.assign(agent_system="(all)")).to_dict("records"),
-    ]
+    rows = [*balance.to_dict("records"), *class_balance(table.assign(agent_system="(all)")).to_dict("records")]
     job.log.table(
         {"system": row["agent_system"]}
         | {outcome: row[f"{outcome}_runs"] for outcome in OUTCOMES}

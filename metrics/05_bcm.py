@@ -24,9 +24,7 @@ OUTCOMES = {"all": None, "resolved": 1, "unresolved": 0}
 CONTROLS = ("floor_mean", "floor_low", "floor_high", "seed_low", "seed_high", "spread", "action_spread")
 
 
-def controls(
-    group: pd.DataFrame, shares: pd.DataFrame, shuffled: Floats, reseeded: Floats
-) -> dict[str, float]:
+def controls(group: pd.DataFrame, shares: pd.DataFrame, shuffled: Floats, reseeded: Floats) -> dict[str, float]:
     rows, tasks = group.index.to_numpy(), group["task_key"]
     floor, seeds = ([bcm_cross_task(fit[rows], tasks) for fit in fits] for fits in (shuffled, reseeded))
     spreads = spread(vectors(group), tasks), spread(shares.loc[group["run_id"]], tasks)
@@ -58,9 +56,7 @@ def log_results(job: Job, results: pd.DataFrame, shuffles: int, seeds: int) -> N
         lowest, highest = (
             f"{row['bcm_cross_task']:.2f} ({row['agent_system']})" for row in (measured[0], measured[-1])
         )
-        above = [
-            row["agent_system"] for row in measured if min(row["ci_low"], row["seed_low"]) > row["floor_high"]
-        ]
+        above = [row["agent_system"] for row in measured if min(row["ci_low"], row["seed_low"]) > row["floor_high"]]
         job.finding(
             f"BCM {f'runs from {lowest} to {highest}' if len(measured) > 1 else f'is {highest}'}. "
             f"Clear of its shuffled-outcome floor: {', '.join(above) or 'no system'}."
@@ -87,12 +83,7 @@ def draw(job: Job, results: pd.DataFrame) -> None:
     values = overall["bcm_cross_task"].where(overall["note"] == "")
     rows = np.arange(len(overall))
     figure, (left, middle, right) = plots.new_figure(
-        "Behavioural consistency",
-        1,
-        3,
-        (12, plots.height_for(len(rows))),
-        sharey=True,
-        width_ratios=(2.2, 1, 1),
+        "Behavioural consistency", 1, 3, (12, plots.height_for(len(rows))), sharey=True, width_ratios=(2.2, 1, 1)
     )
     left.hlines(
         rows,
@@ -110,16 +101,11 @@ def draw(job: Job, results: pd.DataFrame) -> None:
         linewidth=2,
         label="range over fold seeds",
     )
-    plots.dots_with_intervals(
-        left, values, overall["ci_low"], overall["ci_high"], name="BCM with its 95% interval"
-    )
+    plots.dots_with_intervals(left, values, overall["ci_low"], overall["ci_high"], name="BCM with its 95% interval")
     plots.mark_missing(left, list(values))
     plots.name_rows(left, overall["agent_system"])
     left.set_xlabel("BCM across tasks (higher is more consistent)")
-    for axis, column, name in (
-        (middle, "spread", "fingerprint spread"),
-        (right, "action_spread", "action spread"),
-    ):
+    for axis, column, name in ((middle, "spread", "fingerprint spread"), (right, "action_spread", "action spread")):
         axis.barh(rows, overall[column], height=0.5, color=plots.GREEN)
         axis.set_xlabel(f"{name}\n(lower is more consistent)")
     figure.legend(loc="outside lower center", ncols=3)
@@ -130,22 +116,14 @@ def run(job: Job) -> None:
     runs = job.read_table("runs.csv")
     fingerprints = with_tasks(job.read_table("shap_fingerprints.csv"), runs)
     shares = job.read_table("features.csv").set_index("run_id")[list(SHARES)]
-    shuffled, reseeded = (
-        job.read_array("shuffled_shap_matrices.npy"),
-        job.read_array("reseeded_shap_matrices.npy"),
-    )
+    shuffled, reseeded = (job.read_array("shuffled_shap_matrices.npy"), job.read_array("reseeded_shap_matrices.npy"))
     rows = []
     for system, own in by_system(fingerprints):
         for outcome, value in OUTCOMES.items():
             group = own if value is None else own[own["resolved"] == value]
             row = {"agent_system": system, "outcome": outcome} | consistency(group, job.args.seed)
             rows.append(
-                row
-                | (
-                    dict.fromkeys(CONTROLS, np.nan)
-                    if row["note"]
-                    else controls(group, shares, shuffled, reseeded)
-                )
+                row | (dict.fromkeys(CONTROLS, np.nan) if row["note"] else controls(group, shares, shuffled, reseeded))
             )
     results = pd.DataFrame(rows)
     job.write_table("bcm_results.csv", results)
@@ -162,11 +140,7 @@ STAGE = Stage(
     reads={
         "01_load": ("runs.csv",),
         "03_features": ("features.csv",),
-        "04_fingerprints": (
-            "shap_fingerprints.csv",
-            "shuffled_shap_matrices.npy",
-            "reseeded_shap_matrices.npy",
-        ),
+        "04_fingerprints": ("shap_fingerprints.csv", "shuffled_shap_matrices.npy", "reseeded_shap_matrices.npy"),
     },
     writes=("bcm_results.csv", "bcm.png"),
     add_arguments=partial(add_seed, default=SEED),

@@ -11,15 +11,7 @@ import pandas as pd
 
 from data.features import FEATURE_NAMES, FEATURES
 from data.health import log_caveats
-from metrics.fingerprints import (
-    RUN_COLUMNS,
-    consistency,
-    show_bcm,
-    show_success,
-    success,
-    vectors,
-    with_tasks,
-)
+from metrics.fingerprints import RUN_COLUMNS, consistency, show_bcm, show_success, success, vectors, with_tasks
 from metrics.resampling import Floats, Ints
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough, positive_int
@@ -52,9 +44,7 @@ def sweep(points: Floats, seed: int) -> pd.DataFrame:
 
     chance = np.random.default_rng(seed)
     sample = chance.permutation(len(points))[:SILHOUETTE_SAMPLE]
-    cloud = chance.multivariate_normal(
-        points.mean(axis=0), np.cov(points.T), len(sample), check_valid="ignore"
-    )
+    cloud = chance.multivariate_normal(points.mean(axis=0), np.cov(points.T), len(sample), check_valid="ignore")
     rows = []
     for k in (k for k in SWEEP if k < len(np.unique(points, axis=0))):
         labels, inertia = cluster(points, k, seed)
@@ -62,14 +52,7 @@ def sweep(points: Floats, seed: int) -> pd.DataFrame:
             silhouette_score(points[sample], labels[sample]),
             silhouette_score(cloud, cluster(cloud, k, seed)[0]),
         )
-        rows.append(
-            {
-                "k": k,
-                "inertia": inertia,
-                "silhouette": float(real),
-                "silhouette_of_one_cloud": float(baseline),
-            }
-        )
+        rows.append({"k": k, "inertia": inertia, "silhouette": float(real), "silhouette_of_one_cloud": float(baseline)})
     return pd.DataFrame(rows, columns=["k", "inertia", "silhouette", "silhouette_of_one_cloud"])
 
 
@@ -88,9 +71,7 @@ def draw(job: Job, swept: pd.DataFrame, deviations: pd.DataFrame, composition: p
         "Clusters of fingerprints", 1, 3, (15, plots.height_for(max(7, len(composition))))
     )
     left.plot(swept["k"], swept["silhouette"], "o-", color=plots.BLUE, label="fingerprints")
-    left.plot(
-        swept["k"], swept["silhouette_of_one_cloud"], "o--", color=plots.GREY, label="one cloud, no clusters"
-    )
+    left.plot(swept["k"], swept["silhouette_of_one_cloud"], "o--", color=plots.GREY, label="one cloud, no clusters")
     left.set(xlabel="k", ylabel="silhouette", title="How well separated", ylim=(0, None))
     left.legend()
     seaborn.heatmap(deviations, ax=middle, cmap="RdBu_r", vmin=-2, vmax=2, annot=True, fmt="+.1f", cbar=False)
@@ -123,15 +104,10 @@ def run(job: Job) -> None:
 
     raw = job.read_table("features.csv").merge(table[["run_id", "cluster"]], on="run_id")
     profiles = raw.groupby("cluster")[FEATURE_NAMES].mean().T
-    deviations = (
-        profiles.sub(raw[FEATURE_NAMES].mean(), axis=0).div(raw[FEATURE_NAMES].std(), axis=0).fillna(0)
-    )
+    deviations = profiles.sub(raw[FEATURE_NAMES].mean(), axis=0).div(raw[FEATURE_NAMES].std(), axis=0).fillna(0)
     composition = pd.crosstab(table["agent_system"], table["cluster"])
     summary: list[dict[str, Any]] = [
-        {"cluster": number}
-        | consistency(own, seed)
-        | success(own)
-        | {"profile": in_words(deviations[number])}
+        {"cluster": number} | consistency(own, seed) | success(own) | {"profile": in_words(deviations[number])}
         for number, own in table.groupby("cluster")
     ]
     job.write_table("clustered_fingerprints.csv", table[[*RUN_COLUMNS, *FEATURE_NAMES, "cluster"]])
@@ -144,18 +120,14 @@ def run(job: Job) -> None:
     job.log.table(swept)
     job.log.heading(f"The {k} clusters, with 95% intervals")
     job.log.table(
-        {
-            "cluster": row["cluster"],
-            "runs": row["n"],
-            "success": show_success(row),
-            "BCM across tasks": show_bcm(row),
-        }
+        {"cluster": row["cluster"], "runs": row["n"], "success": show_success(row), "BCM across tasks": show_bcm(row)}
         for row in summary
     )
     job.log.bullets(f"Cluster {row['cluster']}: {row['profile']}." for row in summary)
     weakest = min((row for row in summary if row["graded"]), key=lambda row: row["success_rate"])
     job.finding(
-        f"The least successful of {k} clusters has {weakest['n']:,} runs, {weakest['success_rate']:.0%} resolved: {weakest['profile']}."
+        f"The least successful of {k} clusters has {weakest['n']:,} runs, {weakest['success_rate']:.0%} resolved: "
+        f"{weakest['profile']}."
     )
     job.log.heading("Runs of each system in each cluster")
     job.log.table(composition.rename(columns="cluster {}".format).rename_axis("system").reset_index())
@@ -186,11 +158,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 STAGE = Stage(
     __file__,
     run,
-    reads={
-        "01_load": ("runs.csv",),
-        "03_features": ("features.csv",),
-        "04_fingerprints": ("shap_fingerprints.csv",),
-    },
+    reads={"01_load": ("runs.csv",), "03_features": ("features.csv",), "04_fingerprints": ("shap_fingerprints.csv",)},
     writes=(
         "clustered_fingerprints.csv",
         "raw_cluster_profiles.csv",

@@ -35,8 +35,7 @@ PAIR_COLUMNS = (
 def audit_pairs(runs: pd.DataFrame) -> list[dict[str, Any]]:
     doubtful = caveats(runs.to_dict("records"))
     traits = {
-        system: {name: set(own[name]) for name in ("task_key", "scaffold", "model")}
-        for system, own in by_system(runs)
+        system: {name: set(own[name]) for name in ("task_key", "scaffold", "model")} for system, own in by_system(runs)
     }
     pairs = []
     for (name_a, a), (name_b, b) in combinations(traits.items(), 2):
@@ -52,11 +51,7 @@ def audit_pairs(runs: pd.DataFrame) -> list[dict[str, Any]]:
         counts = (len(a["task_key"]), len(b["task_key"]), shared, overlap)
         pairs.append(
             dict(
-                zip(
-                    PAIR_COLUMNS,
-                    (name_a, name_b, *counts, bool(found), ", ".join(found), *[np.nan] * 3),
-                    strict=True,
-                )
+                zip(PAIR_COLUMNS, (name_a, name_b, *counts, bool(found), ", ".join(found), *[np.nan] * 3), strict=True)
             )
         )
     return pairs
@@ -68,7 +63,8 @@ def compare_on_shared_tasks(pairs: list[dict[str, Any]], fingerprints: pd.DataFr
     for pair in (pair for pair in pairs if {pair["system_a"], pair["system_b"]} <= systems.keys()):
         sides = systems[pair["system_a"]], systems[pair["system_b"]]
         if len(shared := set(sides[0]["task_key"]) & set(sides[1]["task_key"])) >= MIN_TASKS:
-            usable.append((pair, *(side[side["task_key"].isin(shared)] for side in sides)))
+            a, b = (side[side["task_key"].isin(shared)] for side in sides)
+            usable.append((pair, a, b))
     for pair, a, b in usable:
         result = bcm_difference((vectors(a), a["task_key"]), (vectors(b), b["task_key"]), seed, len(usable))
         pair["bcm_difference"], pair["ci_low"], pair["ci_high"] = result
@@ -83,9 +79,7 @@ def within_task(system: str, own: pd.DataFrame, seed: int) -> dict[str, Any]:
         return row | {"note": not_enough(f"{MIN_TASKS} tasks tried {MIN_ATTEMPTS} times", len(per_task))}
     repeated = own[own.groupby("task_key")["run_id"].transform("size") >= MIN_ATTEMPTS]
     low, high = interval(
-        np.concatenate(
-            [block @ per_task / len(per_task) for block in task_weights(len(per_task), RESAMPLES, seed)]
-        )
+        np.concatenate([block @ per_task / len(per_task) for block in task_weights(len(per_task), RESAMPLES, seed)])
     )
     across = bcm_cross_task(vectors(repeated), repeated["task_key"])
     return row | {
@@ -121,7 +115,8 @@ def log_pairs(job: Job, pairs: list[dict[str, Any]]) -> None:
     )
     job.log.bullets(
         [
-            f"other tasks: under {MIN_OVERLAP:.0%} of the two systems' tasks are shared, so the tasks may make the difference.",
+            f"other tasks: under {MIN_OVERLAP:.0%} of the two systems' tasks are shared, "
+            f"so the tasks may make the difference.",
             "scaffold and model: both differ, so a difference belongs to the whole system.",
             "data health: one of the two has a caveat, listed below.",
         ]
@@ -171,7 +166,8 @@ def log_controls(job: Job, pairs: list[dict[str, Any]], within: pd.DataFrame, le
         for system, own in by_system(levels)
     )
     job.log.say(
-        f"{MEANINGS['others'].capitalize()}. A dash means not enough data: under {MIN_TASKS} tasks. Stage 11 gives the intervals."
+        f"Difficulty, {MEANINGS['others']}. A dash means not enough data: under {MIN_TASKS} tasks. "
+        f"Stage 11 gives the intervals."
     )
 
 
@@ -184,14 +180,7 @@ def draw(job: Job, runs: pd.DataFrame) -> None:
     figure, axis = plots.new_figure("Tasks that two systems share", size=(side + 2.5, side))
     bar = {"label": "share of the row's tasks"}
     seaborn.heatmap(
-        shared / shared.diagonal()[:, None],
-        ax=axis,
-        annot=shared,
-        fmt="d",
-        cmap="Blues",
-        vmin=0,
-        vmax=1,
-        cbar_kws=bar,
+        shared / shared.diagonal()[:, None], ax=axis, annot=shared, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar_kws=bar
     )
     axis.set_xticks(np.arange(len(names)) + 0.5, names, rotation=30, ha="right")
     axis.set_yticks(np.arange(len(names)) + 0.5, names, rotation=0)

@@ -12,9 +12,7 @@ class _Ranking:
     """Sorted once, so that each resample takes linear time."""
 
     def __init__(self, outcomes: Floats, scores: Floats, groups: ArrayLike) -> None:
-        cells, self._cell = np.unique(
-            np.column_stack([task_codes(groups), scores]), axis=0, return_inverse=True
-        )
+        cells, self._cell = np.unique(np.column_stack([task_codes(groups), scores]), axis=0, return_inverse=True)
         self._starts = np.flatnonzero(np.diff(cells[:, 0], prepend=-1))
         self._outcomes = outcomes
 
@@ -23,9 +21,7 @@ class _Ranking:
         resolved = np.bincount(self._cell, weights * self._outcomes)
         unresolved = np.bincount(self._cell, weights * (1 - self._outcomes))
         below = np.cumsum(unresolved) - unresolved
-        group_resolved, group_unresolved = (
-            np.add.reduceat(side, self._starts) for side in (resolved, unresolved)
-        )
+        group_resolved, group_unresolved = (np.add.reduceat(side, self._starts) for side in (resolved, unresolved))
         wins = resolved @ (below + unresolved / 2) - group_resolved @ below[self._starts]
         return float(ratio(wins, group_resolved @ group_unresolved))
 
@@ -47,9 +43,7 @@ def bootstrap_auc(
     outcomes: ArrayLike, scores: ArrayLike, tasks: ArrayLike, systems: ArrayLike | None, seed: int
 ) -> Auc:
     labels, codes = np.asarray(outcomes, dtype=float), task_codes(tasks)
-    ranking = _Ranking(
-        labels, np.asarray(scores, dtype=float), np.zeros(len(labels)) if systems is None else systems
-    )
+    ranking = _Ranking(labels, np.asarray(scores, dtype=float), np.zeros(len(labels)) if systems is None else systems)
     blocks = task_weights(int(codes.max()) + 1, RESAMPLES, seed)
     resampled = [ranking.auc(weights[codes]) for block in blocks for weights in block]
     return Auc(ranking.auc(np.ones(len(labels))), np.array(resampled))

@@ -44,9 +44,7 @@ class _Directions:
 
 def bcm(fingerprints: ArrayLike) -> float:
     """Over all distinct pairs. NaN for fewer than two runs."""
-    return float(
-        _Directions.of(fingerprints, np.zeros(len(np.asarray(fingerprints)), np.int64), 1).within_task()[0]
-    )
+    return float(_Directions.of(fingerprints, np.zeros(len(np.asarray(fingerprints)), np.int64), 1).within_task()[0])
 
 
 def bcm_cross_task(fingerprints: ArrayLike, tasks: ArrayLike) -> float:

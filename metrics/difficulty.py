@@ -4,8 +4,8 @@ import pandas as pd
 
 LEVELS = ("easy", "medium", "hard", "unknown")
 MEANINGS = {
-    "others": "easy: all other graded runs of the task solved it; medium: some did; hard: none did; "
-    "unknown: there is no other graded run",
+    "others": "from the other runs of the task. Easy: all other graded runs solved it; medium: some did; "
+    "hard: none did; unknown: there is no other graded run",
     "pooled": "by the task's share of resolved runs, this run included: hard up to the 1/3 quantile of the tasks, "
     "easy above the 2/3 quantile",
 }
@@ -23,9 +23,6 @@ def difficulty(runs: pd.DataFrame, method: str = "others") -> "pd.Series[str]":
         share = (outcomes.transform("sum") - runs["resolved"].fillna(0)) / others.where(others > 0)
         is_easy, is_hard = share == 1, share == 0
     levels = (
-        pd.Series("medium", index=runs.index)
-        .mask(is_easy, "easy")
-        .mask(is_hard, "hard")
-        .mask(share.isna(), "unknown")
+        pd.Series("medium", index=runs.index).mask(is_easy, "easy").mask(is_hard, "hard").mask(share.isna(), "unknown")
     )
     return levels.set_axis(pd.Index(runs["run_id"]))

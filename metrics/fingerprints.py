@@ -52,12 +52,7 @@ def consistency(group: pd.DataFrame, seed: int) -> dict[str, Any]:
 
 def success(group: pd.DataFrame) -> dict[str, Any]:
     rate, low, high = success_rate(group["resolved"], group["task_key"])
-    return {
-        "graded": int(group["resolved"].count()),
-        "success_rate": rate,
-        "success_low": low,
-        "success_high": high,
-    }
+    return {"graded": int(group["resolved"].count()), "success_rate": rate, "success_low": low, "success_high": high}
 
 
 def by_difficulty(table: pd.DataFrame, levels: "pd.Series[str]", seed: int | None) -> pd.DataFrame:

@@ -12,23 +12,15 @@ import pandas as pd
 
 from data.features import FEATURE_NAMES
 from data.health import log_caveats
-from metrics.auc import Auc, auc, bootstrap_auc
-from metrics.fingerprints import RUN_COLUMNS, by_system, vectors, with_tasks
+from metrics.auc import auc
+from metrics.fingerprints import RUN_COLUMNS, vectors, with_tasks
 from metrics.folds import assign_folds
-from metrics.resampling import (
-    ALPHA,
-    MIN_TASKS,
-    Floats,
-    Ints,
-    interval,
-    shuffle_outcomes,
-    task_codes,
-    too_few_tasks,
-)
+from metrics.predictor_scores import draw_scores, log_scores, score_each_system, score_predictors, too_few_outcomes
+from metrics.resampling import Floats, Ints, shuffle_outcomes, task_codes
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
-from trajlab.log import cell, with_interval
+from trajlab.log import cell
 from trajlab.stage import Stage, add_seed
 
 SEED = 42
@@ -39,7 +31,6 @@ LEAF_SIZE = 20  # LightGBM's default; smaller under 160 training runs, where it 
 REPRODUCIBLE = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbose": -1}
 SHUFFLES = 10  # refits on shuffled outcomes, for the floors of AUC and BCM
 FOLD_SEEDS = 10  # refits on other folds, the main fit included
-LENGTH_BASELINES = ("steps", "text_length")
 MAX_PLOTTED = 5000
 
 
@@ -61,19 +52,6 @@ class CrossFit:
     gain: Floats
 
 
-def require_both_outcomes(outcomes: Floats, tasks: Ints) -> str:
-    """The reason why these outcomes cannot be cross-validated; empty if they can."""
-    if (graded := len(set(tasks[~np.isnan(outcomes)]))) < MIN_TASKS:
-        return not_enough(f"{MIN_TASKS} tasks with a known outcome", graded)
-    resolved, unresolved = (len(set(tasks[outcomes == outcome])) for outcome in (1, 0))
-    if min(resolved, unresolved) < FOLDS:
-        return not_enough(
-            f"{FOLDS} tasks with a resolved run and {FOLDS} with an unresolved one",
-            f"{resolved} and {unresolved}",
-        )
-    return ""
-
-
 def fit(features: Floats, outcomes: Floats, seed: int) -> Any:
     import lightgbm
 
@@ -85,9 +63,10 @@ def fit(features: Floats, outcomes: Floats, seed: int) -> Any:
 def cross_fit(variant: tuple[int, bool], data: Data) -> CrossFit:
     seed, shuffled = variant
     outcomes, chance = data.outcomes, np.random.default_rng(seed)
-    while shuffled:  # again in the rare case that a shuffle leaves an outcome too few tasks
+    for _ in range(100 * shuffled):  # again in the rare case that a shuffle leaves an outcome too few tasks
         outcomes = shuffle_outcomes(data.outcomes, data.tasks, chance)
-        shuffled = bool(require_both_outcomes(outcomes, data.tasks))
+        if not too_few_outcomes(outcomes, data.tasks):
+            break
     folds = assign_folds(outcomes, data.tasks, FOLDS, seed, data.grouped)
     probability, gain = np.zeros(len(folds)), np.zeros(len(FEATURE_NAMES))
     contributions = np.zeros((len(folds), len(FEATURE_NAMES) + 1))
@@ -123,130 +102,11 @@ def fit_threshold(fold: int, data: Data, folds: Ints, seed: int) -> float:
     return best_threshold(data.outcomes[training], probability[training])
 
 
-def system_scores(graded: pd.DataFrame) -> "pd.Series[float]":
-    """The success rate of a run's system in the training folds."""
-    scores = pd.Series(np.nan, index=graded.index)
-    for fold, test in graded.groupby("fold"):
-        train = graded[graded["fold"] != fold]
-        rates = train.groupby("agent_system")["resolved"].mean()
-        scores[test.index] = test["agent_system"].map(rates).fillna(train["resolved"].mean())
-    return scores
-
-
-def score_predictors(graded: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, dict[str, Auc]]:
-    scores = {
-        "behaviour": graded["probability"],
-        "steps": -graded["total_steps"],  # unfitted: shorter is better
-        "text_length": -graded["text_length"],
-        "system": system_scores(graded),
-    }
-    outcomes, tasks, systems = graded["resolved"], graded["task_key"], graded["agent_system"]
-    rows, within = [], {}
-    for name, score in scores.items():
-        # Who ran it says nothing within a system. Its rate differs between folds, and that is no signal.
-        score_within = task_codes(systems) if name == "system" else score
-        pooled = bootstrap_auc(
-            outcomes,
-            score_within if name == "system" and systems.nunique() == 1 else score,
-            tasks,
-            None,
-            seed,
-        )
-        within[name] = bootstrap_auc(outcomes, score_within, tasks, systems, seed)
-        row = {"predictor": name, "n": len(graded), "tasks": tasks.nunique()}
-        for column, result in (("auc", pooled), ("auc_within_system", within[name])):
-            row |= dict(
-                zip(
-                    (column, f"{column}_ci_low", f"{column}_ci_high"),
-                    (result.value, *interval(result.resampled)),
-                    strict=True,
-                )
-            )
-        rows.append(row)
-    return pd.DataFrame(rows), within
-
-
-def score_each_system(graded: pd.DataFrame, seed: int) -> pd.DataFrame:
-    rows = []
-    for system, own in by_system(graded):
-        outcomes, tasks = own["resolved"].to_numpy(dtype=float), task_codes(own["task_key"])
-        note = too_few_tasks(tasks) or require_both_outcomes(outcomes, tasks)
-        for name, score in (
-            ("behaviour", own["probability"]),
-            ("steps", -own["total_steps"]),
-            ("text_length", -own["text_length"]),
-        ):
-            row = {
-                "agent_system": system,
-                "predictor": name,
-                "n": len(own),
-                "pairs": int(outcomes.sum() * (1 - outcomes).sum()),
-            }
-            result = None if note else bootstrap_auc(outcomes, score, tasks, None, seed)
-            values = (result.value, *interval(result.resampled)) if result else (np.nan,) * 3
-            rows.append(row | dict(zip(("auc", "ci_low", "ci_high"), values, strict=True)) | {"note": note})
-    return pd.DataFrame(rows)
-
-
-def log_scores(job: Job, metrics: pd.DataFrame, each_system: pd.DataFrame, within: dict[str, Auc]) -> None:
-    def shown(row: Any, column: str) -> str:
-        return with_interval(row[column], row[f"{column}_ci_low"], row[f"{column}_ci_high"])
-
-    rows = metrics.to_dict("records")
-    job.log.heading("AUC against the baselines, with 95% intervals")
-    job.log.table(
-        {
-            "predictor": row["predictor"],
-            "pooled": shown(row, "auc"),
-            "within a system": shown(row, "auc_within_system"),
-        }
-        for row in rows
-    )
-    gains = {
-        name: (
-            within["behaviour"].value - within[name].value,
-            *interval(within["behaviour"].resampled - within[name].resampled, ALPHA / len(LENGTH_BASELINES)),
-        )
-        for name in LENGTH_BASELINES
-    }
-    job.log.table(
-        {"gain within a system over": name, "paired, corrected for two tests": with_interval(*gain)}
-        for name, gain in gains.items()
-    )
-    verdict = (
-        "better than both"
-        if all(gain[1] > 0 for gain in gains.values())
-        else "not clearly better than run length"
-    )
-    job.finding(
-        f"Behaviour predicts success with AUC {shown(rows[0], 'auc')}. Within a system it is "
-        f"{shown(rows[0], 'auc_within_system')}, against {cell(within['steps'].value)} for step count and "
-        f"{cell(within['text_length'].value)} for text length: {verdict}."
-    )
-    job.log.heading("AUC for each system")
-    job.log.table(
-        {"system": system, "runs": own["n"].iloc[0], "pairs": own["pairs"].iloc[0]}
-        | {
-            row["predictor"]: with_interval(row["auc"], row["ci_low"], row["ci_high"])
-            for row in own.to_dict("records")
-        }
-        for system, own in by_system(each_system)
-    )
-    job.log.bullets(
-        f"{system}: {own['note'].iloc[0]}." for system, own in by_system(each_system) if own["note"].iloc[0]
-    )
-
-
 def log_classification(job: Job, graded: pd.DataFrame, thresholds: list[float]) -> None:
     from sklearn.metrics import precision_recall_fscore_support
 
-    outcomes, predicted = (
-        graded["resolved"].astype(int),
-        (graded["probability"] >= graded["threshold"]).astype(int),
-    )
-    precision, recall, f1, support = precision_recall_fscore_support(
-        outcomes, predicted, zero_division=np.nan
-    )
+    outcomes, predicted = (graded["resolved"].astype(int), (graded["probability"] >= graded["threshold"]).astype(int))
+    precision, recall, f1, support = precision_recall_fscore_support(outcomes, predicted, zero_division=np.nan)
     job.log.heading("Classification report")
     job.log.table(
         pd.DataFrame(
@@ -260,60 +120,35 @@ def log_classification(job: Job, graded: pd.DataFrame, thresholds: list[float]) 
         )
     )
     job.log.say(
-        f"Accuracy {(outcomes == predicted).mean():.3f}, against {support.max() / support.sum():.3f} for always naming the "
+        f"Accuracy {(outcomes == predicted).mean():.3f}, "
+        f"against {support.max() / support.sum():.3f} for always naming the "
         f"commoner outcome; balanced accuracy {recall.mean():.3f}, against 0.5. Each fold's threshold was fitted "
         f"for balanced accuracy on its training folds: {', '.join(map(cell, thresholds))}."
     )
 
 
-def draw(job: Job, data: Data, main: CrossFit, metrics: pd.DataFrame) -> None:
-    import matplotlib.pyplot as pyplot
+def draw_shap(job: Job, data: Data, main: CrossFit) -> None:
     import shap
-
-    figure, axis = plots.new_figure(
-        "Does behaviour predict success better than trivial baselines?", size=(8, 4)
-    )
-    for column, colour, name, offset in (
-        ("auc", plots.GREY, "pooled", -0.12),
-        ("auc_within_system", plots.BLUE, "within a system", 0.12),
-    ):
-        plots.dots_with_intervals(
-            axis,
-            metrics[column],
-            metrics[f"{column}_ci_low"],
-            metrics[f"{column}_ci_high"],
-            colour,
-            name,
-            offset,
-        )
-    plots.name_rows(axis, metrics["predictor"])
-    axis.axvline(0.5, color="black", linewidth=0.8, linestyle=":")
-    axis.set_xlabel("out-of-fold AUC with its 95% interval; 0.5 is chance")
-    figure.legend(loc="outside lower center", ncols=2)
-    job.write_figure("predictor_auc.png", figure)
 
     shown = np.random.default_rng(job.args.seed).permutation(len(main.shap))[:MAX_PLOTTED]
     figure, axis = plots.new_figure("What moves the predicted success of a run", size=(9, 6))
     explanation = shap.Explanation(main.shap[shown], data=data.features[shown], feature_names=FEATURE_NAMES)
     np.random.seed(job.args.seed)  # shap scatters its dots with the global generator
     shap.plots.beeswarm(explanation, max_display=len(FEATURE_NAMES), ax=axis, plot_size=None, show=False, s=8)
-    pyplot.close("all")
     axis.set_xlabel(f"SHAP value in log-odds, for {len(shown):,} of {len(main.shap):,} runs")
     job.write_figure("shap_summary.png", figure)
 
 
 def run(job: Job) -> None:
     runs, seed = job.read_table("runs.csv"), job.args.seed
-    table = with_tasks(job.read_table("features.csv"), runs).merge(
-        job.read_table("text_lengths.csv"), on="run_id"
-    )
+    table = with_tasks(job.read_table("features.csv"), runs).merge(job.read_table("text_lengths.csv"), on="run_id")
     data = Data(
         vectors(table),
         table["resolved"].to_numpy(dtype=float),
         task_codes(table["task_key"]),
         job.args.folds == "grouped",
     )
-    if reason := require_both_outcomes(data.outcomes, data.tasks):
+    if reason := too_few_outcomes(data.outcomes, data.tasks):
         raise NotEnoughData(reason)
 
     variants = [(seed + number, False) for number in range(FOLD_SEEDS)] + [
@@ -322,9 +157,7 @@ def run(job: Job) -> None:
     fits = list(job.map(cross_fit, variants, data, label="fitting"))
     main, reseeded, shuffled = fits[0], fits[:FOLD_SEEDS], fits[FOLD_SEEDS:]
     if not main.shap.any():
-        raise NotEnoughData(
-            not_enough("features that differ enough between runs to grow a tree", "none that do")
-        )
+        raise NotEnoughData(not_enough("features that differ enough between runs to grow a tree", "none that do"))
     thresholds = [fit_threshold(fold, data, main.folds, seed) for fold in range(FOLDS)]
     table = table.assign(
         fold=main.folds,
@@ -345,25 +178,17 @@ def run(job: Job) -> None:
         for variant, result in zip(variants, fits, strict=True)
     )
     importances = pd.DataFrame(
-        {
-            "feature": FEATURE_NAMES,
-            "gain": main.gain / main.gain.sum(),
-            "mean_abs_shap": np.abs(main.shap).mean(axis=0),
-        }
+        {"feature": FEATURE_NAMES, "gain": main.gain / main.gain.sum(), "mean_abs_shap": np.abs(main.shap).mean(axis=0)}
     )
     importances = importances.sort_values("gain", ascending=False, kind="stable")
 
     # The rows of every array are those of shap_fingerprints.csv.
-    job.write_table(
-        "shap_fingerprints.csv", table[RUN_COLUMNS].join(pd.DataFrame(main.shap, columns=FEATURE_NAMES))
-    )
+    job.write_table("shap_fingerprints.csv", table[RUN_COLUMNS].join(pd.DataFrame(main.shap, columns=FEATURE_NAMES)))
     job.write_array("oof_proba.npy", main.probability)
     job.write_array("oof_shap_matrix.npy", main.shap)
     job.write_array("reseeded_shap_matrices.npy", np.stack([result.shap for result in reseeded]))
     job.write_array("shuffled_shap_matrices.npy", np.stack([result.shap for result in shuffled]))
-    job.write_table(
-        "predictions.csv", table[[*RUN_COLUMNS, "fold", "probability", "base_log_odds", "threshold"]]
-    )
+    job.write_table("predictions.csv", table[[*RUN_COLUMNS, "fold", "probability", "base_log_odds", "threshold"]])
     job.write_table("predictor_metrics.csv", metrics)
     job.write_table("predictor_metrics_by_system.csv", each_system)
     job.write_table("predictor_refits.csv", refits)
@@ -404,7 +229,8 @@ def run(job: Job) -> None:
         ]
     )
     log_caveats(job.log, runs)
-    draw(job, data, main, metrics)
+    draw_scores(job, metrics)
+    draw_shap(job, data, main)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

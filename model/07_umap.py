@@ -26,10 +26,18 @@ TRUST_SAMPLE = 2000  # trustworthiness needs all pairs
 
 def project(points: Floats, seed: int) -> Floats:
     if sys.stderr.isatty():
-        print("07_umap: UMAP compiles itself first, which takes up to a minute ...", file=sys.stderr)
+        print("07_umap: mapping (after an install, UMAP first compiles for a minute) ...", file=sys.stderr)
     from umap import UMAP
 
-    mapper = UMAP(n_neighbors=NEIGHBOURS, min_dist=MIN_DISTANCE, metric=METRIC, random_state=seed, n_jobs=1)
+    # The compatible layout is that of the UMAP releases that tbf-eval used.
+    mapper = UMAP(
+        n_neighbors=NEIGHBOURS,
+        min_dist=MIN_DISTANCE,
+        metric=METRIC,
+        random_state=seed,
+        n_jobs=1,
+        compatibility_layout=True,
+    )
     return np.asarray(mapper.fit_transform(points), dtype=np.float64)
 
 
@@ -40,8 +48,7 @@ def faithfulness(points: Floats, projection: Floats, seed: int) -> tuple[float, 
     sample = np.random.default_rng(seed).permutation(len(points))[:TRUST_SAMPLE]
     neighbours = min(NEIGHBOURS, (len(sample) - 1) // 2)
     real, dealt = (
-        trustworthiness(points[sample], projection[rows], n_neighbors=neighbours)
-        for rows in (sample, np.sort(sample))
+        trustworthiness(points[sample], projection[rows], n_neighbors=neighbours) for rows in (sample, np.sort(sample))
     )
     return float(real), float(dealt)
 
@@ -51,9 +58,7 @@ def draw(job: Job, table: pd.DataFrame) -> None:
     colourings = {"system": table["agent_system"], "outcome": outcomes}
     if "cluster" in table:
         colourings["cluster"] = table["cluster"].map("cluster {}".format)
-    figure, axes = plots.new_figure(
-        "Fingerprints, mapped by UMAP", 1, len(colourings), (5 * len(colourings), 6)
-    )
+    figure, axes = plots.new_figure("Fingerprints, mapped by UMAP", 1, len(colourings), (5 * len(colourings), 6))
     for axis, (title, groups) in zip(axes, colourings.items(), strict=True):
         sizes = groups.value_counts()
         for index, (name, own) in enumerate(table.groupby(groups)):
@@ -107,7 +112,8 @@ def run(job: Job) -> None:
         [
             "Trustworthiness is 1 if every run's neighbours on the map are also its neighbours among the fingerprints.",
             "Only nearness means something. The axes, the sizes of islands and the gaps between them do not.",
-            "Trees give many runs the same SHAP values, and each fold has its own trees. Some islands are no more than that.",
+            "Trees give many runs the same SHAP values, and each fold has its own trees. "
+            "Some islands are no more than that.",
         ]
     )
     log_caveats(job.log, job.read_table("runs.csv"))

@@ -76,9 +76,7 @@ class Job:
     def read_table(self, name: str) -> pd.DataFrame:
         return read_table(self.input(name))
 
-    def write_table(
-        self, name: str, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()
-    ) -> None:
+    def write_table(self, name: str, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()) -> None:
         write_table(self.output(name), table, columns)
 
     def read_array(self, name: str) -> NDArray[Any]:
@@ -97,9 +95,7 @@ class Job:
     def write_figure(self, name: str, figure: Figure) -> None:
         self.output(name).write_bytes(plots.render(figure, self.manifest.synthetic))
 
-    def map(
-        self, function: Callable[..., Result], items: Sequence[Any], *shared: Any, label: str
-    ) -> Iterator[Result]:
+    def map(self, function: Callable[..., Result], items: Sequence[Any], *shared: Any, label: str) -> Iterator[Result]:
         return parallel_map(function, items, *shared, workers=self.args.workers, label=label)
 
     def finding(self, sentence: str) -> None:

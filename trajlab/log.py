@@ -22,7 +22,7 @@ def cell(value: object) -> str:
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+        return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3}f}"
     return printable(str(value))
 
 
@@ -71,9 +71,7 @@ class Log:
             cells = [cell(row.get(name)) for row in rows[:limit]]
             width = max(map(len, [cell(name), *cells]))
             numeric = all(text.lstrip("-")[:1].isdigit() or text == "-" for text in cells)
-            columns.append(
-                [(str.rjust if numeric else str.ljust)(text, width) for text in [cell(name), *cells]]
-            )
+            columns.append([(str.rjust if numeric else str.ljust)(text, width) for text in [cell(name), *cells]])
         lines = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
         if limit is not None and len(rows) > limit:
             lines.append(f"... and {len(rows) - limit:,} more" + (f" in {rest_in}" if rest_in else ""))

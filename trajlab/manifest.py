@@ -79,7 +79,5 @@ def vouch_for(out: Path, stage: str, name: str) -> Manifest:
         )
     path = out / name
     if name in manifest.outputs and not (path.is_file() and file_digest(path) == manifest.outputs[name]):
-        raise UserError(
-            f"{path} is missing or was changed: run stage {stage[:2]} again (`{script_of(stage)}`)"
-        )
+        raise UserError(f"{path} is missing or was changed: run stage {stage[:2]} again (`{script_of(stage)}`)")
     return manifest

@@ -50,9 +50,7 @@ def _run_batch(address: tuple[str, str, str], payload: bytes) -> list[Any]:
     return [_call(function, item, shared) for item in items]
 
 
-def _in_processes(
-    function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int
-) -> Iterator[Result]:
+def _in_processes(function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int) -> Iterator[Result]:
     import pickle
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from functools import partial

@@ -42,9 +42,7 @@ def choose_stages(spec: str | None) -> list[Path]:
     chosen: set[Path] = set()
     for part in spec.split(","):
         span = re.fullmatch(r"\s*(\d\d?)(?:-(\d\d?))?\s*", part)
-        found = [
-            file for file in files if span and int(span[1]) <= int(file.name[:2]) <= int(span[2] or span[1])
-        ]
+        found = [file for file in files if span and int(span[1]) <= int(file.name[:2]) <= int(span[2] or span[1])]
         if not found:
             numbers = ", ".join(file.name[:2] for file in files)
             raise UserError(f"--stages {part!r} names no stage: write it like 01,03-05, from {numbers}")
@@ -92,13 +90,9 @@ def summary(manifests: Sequence[Manifest], out: Path) -> str:
         lines += [wrap(finding, f"  {manifest.stage[:2]}  ", " " * 6) for finding in manifest.findings]
         if manifest.lacking:
             lacking.setdefault(manifest.lacking.split(" (from stage")[0], []).append(manifest.stage[:2])
-    lines += [
-        wrap(f"Not done in {', '.join(stages)}: {why}.", "  ", " " * 6) for why, stages in lacking.items()
-    ]
+    lines += [wrap(f"Not done in {', '.join(stages)}: {why}.", "  ", " " * 6) for why, stages in lacking.items()]
     place = printable(str(out))
-    return "\n".join(
-        [*lines, "", f"Logs: {place}/*.txt   Tables: {place}/files/   Figures: {place}/figures/"]
-    )
+    return "\n".join([*lines, "", f"Logs: {place}/*.txt   Tables: {place}/files/   Figures: {place}/figures/"])
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -21,11 +21,7 @@ WORK_FOLDER = ".trajlab"
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR", help="default: results")
     parser.add_argument(
-        "--workers",
-        type=positive_int,
-        default=default_workers(),
-        metavar="N",
-        help="default: the cores, up to 8",
+        "--workers", type=positive_int, default=default_workers(), metavar="N", help="default: the cores, up to 8"
     )
 
 
@@ -49,9 +45,7 @@ def claim(out: Path) -> Iterator[Path]:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout as error:
-        raise UserError(
-            f"another trajlab is writing to {out}: wait for it, or choose another --out"
-        ) from error
+        raise UserError(f"another trajlab is writing to {out}: wait for it, or choose another --out") from error
     except OSError as error:
         raise UserError(f"cannot write to {out} ({error.strerror}): choose another --out") from error
     try:
@@ -103,12 +97,8 @@ class Stage:
                 job.manifest.lacking = str(reason)
                 job.log.say(f"Stopped here: {reason}.")
             title = f"{self.name}: {self.description.splitlines()[0]}"
-            banner = (
-                "SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.\n\n"
-            )
-            job.commit(
-                f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}"
-            )
+            banner = "SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.\n\n"
+            job.commit(f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}")
         return job.manifest
 
     def main(self) -> None:

@@ -55,10 +55,7 @@ def write_table(path: Path, table: pd.DataFrame | Iterable[Row], columns: Sequen
     """Write a frame or rows. Give `columns` where there may be no rows, so that the header survives."""
     found, rows = as_rows(table)
     names = list(columns) or found
-    with (
-        atomic(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
-    ):
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
         writer = csv.writer(stream)
         writer.writerow(map(_cell, names))
         writer.writerows([_cell(row.get(name)) for name in names] for row in rows)

@@ -26,9 +26,7 @@ _FILE_COMMANDS = {
     "mkdir": file_commands.make_folder,
 }
 # Redirecting these writes a file's content. Redirecting anything else saves its output.
-_WRITERS = frozenset(
-    {"cat", "echo", "printf", "tee", "sed", "awk", "head", "tail", "perl", "jq", "base64", ":"}
-)
+_WRITERS = frozenset({"cat", "echo", "printf", "tee", "sed", "awk", "head", "tail", "perl", "jq", "base64", ":"})
 _SAVED_OUTPUT = re.compile(r"\.(?:diff|patch|log|out)$")
 _RUNS_TESTS = re.compile(r"\b(?:pytest|unittest)\.main\(")
 _MAX_SCRIPT_DEPTH = 2
@@ -61,7 +59,7 @@ class ShellReader:
             body = text.strip().partition("\n")[2].rpartition("\n")[0]
             action = editors.window_action(edit[1], [edit[2]], self._reply, self._space, body)
             return [Part([action], action, [edit[1]], ";", False)]
-        folders = {(): self._space.cwd}  # by subshell
+        folders: dict[tuple[int, ...], str] = {(): self._space.cwd}  # by subshell
         parts = [self._pipeline(pipeline, folders) for pipeline in pipelines(unwrap(parse_shell(text)))]
         self._space.cwd = folders[()]
         return parts
@@ -86,11 +84,7 @@ class ShellReader:
             else:
                 for action in found:
                     action.args, action.cwd = list(words), cwd
-                if (
-                    actions
-                    and (command.fed_operands or stdin is not None)
-                    and actions[-1].kind is not Kind.EDIT
-                ):
+                if actions and (command.fed_operands or stdin is not None) and actions[-1].kind is not Kind.EDIT:
                     self._absorb(actions, found[0], command)
                 actions += found
                 last = found[0]
@@ -118,9 +112,7 @@ class ShellReader:
     def _folds_into(source: Action, action: Action, command: Command) -> bool:
         """A command that only filters what it is piped is a part of the action before it."""
         is_reader = action.kind in (Kind.SEARCH, Kind.VIEW)
-        if not (
-            action.kind is Kind.HOUSEKEEPING or (is_reader and (command.fed_operands or not action.paths))
-        ):
+        if not (action.kind is Kind.HOUSEKEEPING or (is_reader and (command.fed_operands or not action.paths))):
             return False
         if command.fed_operands:
             return source.kind is Kind.SEARCH and action.kind is not Kind.VIEW
@@ -145,9 +137,7 @@ class ShellReader:
             self._space.write(path, text, append)
         edited = [path for path in paths if is_source(path)]
         if producer.command in _WRITERS and producer.kind is not Kind.RUN:
-            edited = [
-                path for path in paths if not is_litter(path) and (text or not _SAVED_OUTPUT.search(path))
-            ]
+            edited = [path for path in paths if not is_litter(path) and (text or not _SAVED_OUTPUT.search(path))]
         if not edited:
             producer.args += [">", *targets]
             return
@@ -219,9 +209,7 @@ class ShellReader:
             module, *rest = args[args.index("-m") + 1 :]
             kind = Kind.TEST if is_test_like(module.replace(".", "/")) else Kind.RUN
             return [toolchain_action(module, rest, self._space) or Action(kind, program, module)]
-        valued = (
-            "-c -W -X" if program == "python" else "-o" if program in SHELLS else "-e -p -r --eval --require"
-        )
+        valued = "-c -W -X" if program == "python" else "-o" if program in SHELLS else "-e -p -r --eval --require"
         arguments = split_arguments(args, valued, stop_at_operand=True)
         inline = arguments.values("-c", "-e", "--eval") if program not in SHELLS else []
         if arguments.has("--test"):
@@ -229,17 +217,11 @@ class ShellReader:
         if not inline and arguments.operands and arguments.operands[0] != "-":
             script, *rest = arguments.operands
             known = toolchain_action(program_of(script), rest, self._space)
-            return (
-                [known]
-                if known and known.kind is not Kind.HOUSEKEEPING
-                else self._script(program, script, rest)
-            )
+            return [known] if known and known.kind is not Kind.HOUSEKEEPING else self._script(program, script, rest)
         code = inline[0] if inline else stdin
         action = Action(Kind.TEST if _RUNS_TESTS.search(code) else Kind.RUN, program, "inline")
         argv = ["-c", *arguments.operands] if inline else arguments.operands
-        return self._with_writes(
-            action, python_edits(program, code, argv, self._space) if program == "python" else []
-        )
+        return self._with_writes(action, python_edits(program, code, argv, self._space) if program == "python" else [])
 
     def _script(self, program: str, file: str, args: list[str]) -> list[Action]:
         """A helper script's writes count here, at the step that runs it."""
@@ -248,11 +230,7 @@ class ShellReader:
         action = Action(Kind.TEST if is_test_like(path) else Kind.RUN, program, "script", paths=[path])
         if program == "python" or path.endswith(".py") or "python" in code.partition("\n")[0]:
             return self._with_writes(action, python_edits(program, code, [file, *args], self._space))
-        if (
-            not code
-            or self._depth >= _MAX_SCRIPT_DEPTH
-            or (program in _INTERPRETERS and program not in SHELLS)
-        ):
+        if not code or self._depth >= _MAX_SCRIPT_DEPTH or (program in _INTERPRETERS and program not in SHELLS):
             return [action]
         cwd = self._space.cwd
         parts = ShellReader(self._space, self._rules, None, self._depth + 1).read(code)
@@ -271,7 +249,5 @@ def python_edits(program: str, code: str, argv: list[str], space: Workspace) -> 
     written = written_paths(code, tuple(argv))
     paths = [path for path in space.paths(written) if not is_litter(path)]
     return (
-        [Action(Kind.EDIT, program, "writes", paths=paths, change="modify")]
-        if paths or UNKNOWN_PATH in written
-        else []
+        [Action(Kind.EDIT, program, "writes", paths=paths, change="modify")] if paths or UNKNOWN_PATH in written else []
     )

@@ -13,14 +13,10 @@ WINDOW_TOOLS = frozenset(
     | {"search_file", "search_dir", "find_file"}
 )
 # These take free text up to a closing word, which is no shell.
-MULTILINE_EDIT = re.compile(
-    r"\s*(edit|insert|append)\b[ \t]*(\d+:\d+|\d*)[^\n]*\n(?:.*\n)?end_of_\1\s*$", re.DOTALL
-)
+MULTILINE_EDIT = re.compile(r"\s*(edit|insert|append)\b[ \t]*(\d+:\d+|\d*)[^\n]*\n(?:.*\n)?end_of_\1\s*$", re.DOTALL)
 
 _CHANGES = {"create": "write", "str_replace": "modify", "insert": "modify", "undo_edit": "revert"}
-_SUCCESS = re.compile(
-    r"has been edited|created successfully|undone successfully|Here's the (?:result|files)|\[File: "
-)
+_SUCCESS = re.compile(r"has been edited|created successfully|undone successfully|Here's the (?:result|files)|\[File: ")
 _FAILURES = (
     ("multiple_occurrences", re.compile(r"Multiple occurrences|Found (?:more than one|\d+) occurrences?")),
     ("no_change", re.compile(r"is the same as|must be different|search and replace strings are the same")),
@@ -116,9 +112,7 @@ def window_action(tool: str, args: list[str], reply: str | None, space: Workspac
         action.lines = [(int(rows[0]), int(rows[-1]))]  # the command does not say how tall the window is
     elif action.kind is Kind.EDIT:
         action.change = "write" if tool == "create" else "modify"
-        action.lines = (
-            line_range(args[0]) if tool == "edit" and args and re.fullmatch(r"\d+:\d+", args[0]) else []
-        )
+        action.lines = line_range(args[0]) if tool == "edit" and args and re.fullmatch(r"\d+:\d+", args[0]) else []
         if worked and tool == "create":
             space.write(action.paths[0], "")
         elif worked and space.written.get(action.paths[0]) == "":  # the first edit fills a new file

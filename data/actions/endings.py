@@ -7,11 +7,10 @@ from data.actions.commands import Part
 from data.record import Action, Kind, Status, Step
 
 # `sed: ...` or `bash: line 1: cd: ...`: the shell and the small tools name themselves when they fail.
-_COMPLAINT = re.compile(
-    r"^(?:\S*sh: (?:line )?(?:\d+: )?)?(?:\S*/)?([\w.+-]+): (?![Ww]arning)(.+)", re.MULTILINE
-)
+_COMPLAINT = re.compile(r"^(?:\S*sh: (?:line )?(?:\d+: )?)?(?:\S*/)?([\w.+-]+): (?![Ww]arning)(.+)", re.MULTILINE)
 _TROUBLE = re.compile(
-    r"No such file|not found|[Cc]an(?:no|')t|Not a directory|denied|[Ii]nvalid|unrecognized|unknown|Unmatched|-e expression|syntax error|Is a directory|missing"
+    r"No such file|not found|[Cc]an(?:no|')t|Not a directory|denied|[Ii]nvalid|unrecognized|unknown"
+    r"|Unmatched|-e expression|syntax error|Is a directory|missing"
 )
 _OTHER_FAILURES = {
     "git": re.compile(r"^(?:fatal|error): ", re.MULTILINE),
@@ -30,11 +29,7 @@ def runs_code(action: Action) -> bool:
 
 def _fails_silently(part: Part) -> bool:
     """Whether it could fail without naming itself."""
-    if (
-        part.programs[-1] in _ANSWERING
-        or part.programs[-1] in _OTHER_FAILURES
-        or part.programs[-1] == "false"
-    ):
+    if part.programs[-1] in _ANSWERING or part.programs[-1] in _OTHER_FAILURES or part.programs[-1] == "false":
         return True
     return part.last is not None and (runs_code(part.last) or part.last.kind is Kind.NETWORK)
 
@@ -90,23 +85,15 @@ def _blame_by_complaint(parts: list[Part], output: str) -> list[Part]:
             missing = complaint.endswith("not found")
             never_started = missing or complaint.startswith("can't open file")
             for action in part.actions:
-                _settle(
-                    action,
-                    Status.COULD_NOT_RUN if never_started else Status.FAILED,
-                    "command_not_found" * missing,
-                )
+                _settle(action, Status.COULD_NOT_RUN if never_started else Status.FAILED, "command_not_found" * missing)
             blamed.append(part)
             if name == part.programs[-1]:
                 _skip_after(parts, part)
     return blamed
 
 
-def _blame_by_exit_code(
-    parts: list[Part], chain: list[Part], step: Step, output: str, pipefail: bool
-) -> None:
-    suspects = [
-        part for part in chain if pipefail and len(part.programs) > 1 or _fails_silently(part)
-    ] or chain[-1:]
+def _blame_by_exit_code(parts: list[Part], chain: list[Part], step: Step, output: str, pipefail: bool) -> None:
+    suspects = [part for part in chain if (pipefail and len(part.programs) > 1) or _fails_silently(part)] or chain[-1:]
     if len(suspects) > 1 and runner_output.CRASH.search(output):
         suspects = [part for part in suspects if part.last and runs_code(part.last)] or suspects
     if not suspects:
@@ -143,16 +130,12 @@ def _read_output(actions: list[Action], output: str) -> None:
             verdicts = [runner_output.verdict_from_output(output)]
         elif len(verdicts) != len(tests):  # no telling whose is whose; the last one ran last
             overall = runner_output.verdict_from_output(output)
-            verdicts = [Status.UNKNOWN] * (len(tests) - 1) + [
-                Status.UNKNOWN if overall is Status.OK else overall
-            ]
+            verdicts = [Status.UNKNOWN] * (len(tests) - 1) + [Status.UNKNOWN if overall is Status.OK else overall]
         for test, verdict in zip(tests, verdicts, strict=True):
             _settle(test, verdict)
     executing = [action for action in actions if runs_code(action)]
     explained = any(action.status in (Status.FAILED, Status.COULD_NOT_RUN) for action in executing)
-    open_runs = [
-        action for action in executing if action.status is Status.UNKNOWN and action.kind is not Kind.TEST
-    ]
+    open_runs = [action for action in executing if action.status is Status.UNKNOWN and action.kind is not Kind.TEST]
     if open_runs and not explained and (runner_output.CRASH.search(output) or "No module named" in output):
         _fail(open_runs[-1], output)
     for action in actions:

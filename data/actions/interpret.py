@@ -67,15 +67,11 @@ def _shell_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Actio
     actions = [action for part in parts for action in part.actions]
     submit = next((index for index, action in enumerate(actions) if action.kind is Kind.SUBMIT), None)
     if submit is not None:  # what follows the mark only prints the patch
-        actions = [
-            action for index, action in enumerate(actions) if index <= submit or action.kind is not Kind.VIEW
-        ]
+        actions = [action for index, action in enumerate(actions) if index <= submit or action.kind is not Kind.VIEW]
     return actions or [Action(Kind.HOUSEKEEPING, "comment", status=Status.OK)]
 
 
-def _declared_actions(
-    step: Step, rule: Rule, arguments: dict[str, Any], text: str, space: Workspace
-) -> list[Action]:
+def _declared_actions(step: Step, rule: Rule, arguments: dict[str, Any], text: str, space: Workspace) -> list[Action]:
     name = step.tool.rpartition("/")[2]
     if rule.kind == "patch":
         return [Action(Kind.EDIT, name, paths=patched_paths(text, space), change="modify")]
@@ -99,9 +95,7 @@ def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action
         if arguments and isinstance(folder := arguments.get("workdir"), str):
             space.cwd = space.path(folder)
         return _shell_actions(step, space, rules)
-    if (
-        step.command and not rule and step.tool not in editors.EDITORS
-    ):  # SWE-agent runs every tool as a command
+    if step.command and not rule and step.tool not in editors.EDITORS:  # SWE-agent runs every tool as a command
         return _shell_actions(step, space, rules)
     values = [step.arguments] if arguments is None else _values(arguments)
     step.command = " ".join([step.tool.rpartition("/")[2], *values]).rstrip()
@@ -146,7 +140,5 @@ def add_actions(run: Run, rules: ToolRules) -> None:
         step.actions = _call_actions(step, space, rules)
         step.signs = _signs(step)
         for action in step.actions:
-            if action.status is Status.OK and (
-                action.kind in (Kind.VIEW, Kind.SEARCH) or action.change == "modify"
-            ):
+            if action.status is Status.OK and (action.kind in (Kind.VIEW, Kind.SEARCH) or action.change == "modify"):
                 space.seen.update(action.paths)

@@ -45,9 +45,7 @@ def is_test_like(path: str) -> bool:
         first = _words(folder)[0]
         if folder in _TEST_FOLDERS or first == "test" or _REPRODUCTION.fullmatch(first):
             return True
-    if any(
-        word.rstrip("0123456789") in _TEST_WORDS or _REPRODUCTION.fullmatch(word) for word in _words(name)
-    ):
+    if any(word.rstrip("0123456789") in _TEST_WORDS or _REPRODUCTION.fullmatch(word) for word in _words(name)):
         return True
     return bool(_SUFFIXED_TEST.fullmatch(name) or (not folders and _THROWAWAY.fullmatch(name)))
 

@@ -101,14 +101,12 @@ class _Values:
 
 
 def _statements_and_calls(tree: ast.Module) -> list[ast.AST]:
-    """Statements, and the calls that are their value or a part of it. `ast.walk` would visit ten times as many nodes."""
+    """Statements and the calls in them. `ast.walk` would visit ten times as many nodes."""
     nodes: list[ast.AST] = list(tree.body)
     for node in nodes:
         for name in _NESTING_FIELDS.intersection(node._fields):
             child = getattr(node, name)
-            nodes += [
-                part for part in (child if isinstance(child, list) else [child]) if isinstance(part, _NESTING)
-            ]
+            nodes += [part for part in (child if isinstance(child, list) else [child]) if isinstance(part, _NESTING)]
     return nodes
 
 

@@ -16,7 +16,7 @@ _SUMMARY = re.compile(
     | tests\ finished:.*                                        # SymPy
     | Tests:?\ +\d+\ (?:passed|failed|skipped).*                # Jest, Vitest
     | \d+\ passing\b.*(?:\n\ *\d+\ pending)?(?:\n\ *\d+\ failing)?    # Mocha
-    | [\#ℹ]\ fail\ \d+ | "failures":\ \d+,                      # node --test, TAP, Mocha's JSON
+    | [\#\u2139]\ fail\ \d+ | "failures":\ \d+,                      # node --test, TAP, Mocha's JSON
     | (?:\[\w+\]\ )?Tests\ run:\ \d+,\ +Failures:.*             # Maven
     | \d+\ tests\ completed,\ \d+\ failed.* | BUILD\ SUCCESSFUL.*     # Gradle
     | (?:ok|FAIL)\ *\t\S+[ \t]+(?:[\d.]+s|\(cached\)).*         # Go
@@ -36,7 +36,8 @@ _FAILED_TEST = re.compile(
 )
 _NEVER_STARTED = re.compile(
     r"errors? during collection|ImportError while (?:loading|importing)|unittest\.loader\._FailedTest"
-    r"|no tests ran|= \d+ deselected(?:, \d+ warnings?)? in|ERROR: (?:file or directory )?not found|error: unrecognized arguments|No tests found"
+    r"|no tests ran|= \d+ deselected(?:, \d+ warnings?)? in|ERROR: (?:file or directory )?not found"
+    r"|error: unrecognized arguments|No tests found"
     r"|No test files found|\[(?:build|setup) failed\]|could not compile|COMPILATION ERROR|Test suite failed to run"
 )
 _MISSING = re.compile(
@@ -45,8 +46,7 @@ _MISSING = re.compile(
     re.MULTILINE,
 )
 CRASH = re.compile(
-    r"^Traceback \(most recent call last\)|^(?:Syntax|Indentation)Error: |^panic: |^Exception in thread ",
-    re.MULTILINE,
+    r"^Traceback \(most recent call last\)|^(?:Syntax|Indentation)Error: |^panic: |^Exception in thread ", re.MULTILINE
 )
 
 
@@ -59,25 +59,17 @@ def summaries(output: str) -> list[Status]:
     """One verdict for each summary line. A run in which nothing passed or failed has none."""
     lines = [match[0] for match in _SUMMARY.finditer(output)]
     failing = [(line, _FAILING.search(line)) for line in lines]
-    return [
-        Status.FAILED if fails else Status.OK for line, fails in failing if fails or _SOME_PASSED.search(line)
-    ]
+    return [Status.FAILED if fails else Status.OK for line, fails in failing if fails or _SOME_PASSED.search(line)]
 
 
 def could_not_start(output: str) -> bool:
     """Whether the run broke before its tests, unless others of them ran."""
     if _NEVER_STARTED.search(output[-6000:]):
-        ran = re.search(
-            r"\b[1-9]\d* (?:passed|passing|failed)\b(?!, \d+ total)|^Ran (\d+) tests", output, re.MULTILINE
-        )
+        ran = re.search(r"\b[1-9]\d* (?:passed|passing|failed)\b(?!, \d+ total)|^Ran (\d+) tests", output, re.MULTILINE)
         return not ran or bool(
             ran[1] and int(ran[1]) <= len(re.findall(r"^ERROR: .*_FailedTest", output, re.MULTILINE))
         )
-    return (
-        bool(_MISSING.search(output[-1500:]))
-        and not _SUMMARY.search(output)
-        and not _FAILED_TEST.search(output)
-    )
+    return bool(_MISSING.search(output[-1500:])) and not _SUMMARY.search(output) and not _FAILED_TEST.search(output)
 
 
 def verdict_from_output(output: str) -> Status:

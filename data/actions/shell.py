@@ -70,9 +70,7 @@ def _lift_heredocs(source: bytes) -> tuple[bytes, list[str]]:
         if not _opens_heredoc(root, opener.start()):
             continue
         indent = rb"\t*" if opener[1] else b""
-        closer = re.compile(rb"\n" + indent + re.escape(delimiter) + rb"\r?(?:\n|\Z)").search(
-            source, start - 1
-        )
+        closer = re.compile(rb"\n" + indent + re.escape(delimiter) + rb"\r?(?:\n|\Z)").search(source, start - 1)
         end, rest = (closer.start() + 1, closer.end()) if closer else (len(source), len(source))
         redirect = f"< {_HEREDOC_FILE}{len(bodies)} ".encode()
         bodies.append(source[start:end].decode())
@@ -113,9 +111,7 @@ class _Flattener:
         elif kind in _BRANCHES or kind == "negated_command":
             if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
                 values = node.children_by_field_name("value")
-                self._variables[self._text(variable)] = [
-                    word for value in values for word in self._words(value)
-                ]
+                self._variables[self._text(variable)] = [word for value in values for word in self._words(value)]
             self._nested(node, subshell=False, hidden=True)
         elif kind == "function_definition":
             name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
@@ -208,17 +204,11 @@ class _Flattener:
         number = target.removeprefix(_HEREDOC_FILE)
         if operator == "<<<":
             command.stdin_text = target + "\n"
-        elif (
-            operator == "<" and number != target and number.isdecimal() and int(number) < len(self._heredocs)
-        ):
+        elif operator == "<" and number != target and number.isdecimal() and int(number) < len(self._heredocs):
             command.stdin_text = self._heredocs[int(number)]
         elif operator == "<":
             command.stdin_file = target
-        elif (
-            operator in (">", ">>", ">|", "&>", "&>>")
-            and descriptor == "1"
-            and not target.startswith("/dev/")
-        ):
+        elif operator in (">", ">>", ">|", "&>", "&>>") and descriptor == "1" and not target.startswith("/dev/"):
             command.writes.append(target)
             command.appends = operator.endswith(">>")
 
@@ -249,9 +239,7 @@ class _Flattener:
         raw, position = self._source[node.start_byte : node.end_byte], 1
         for child in node.named_children:
             if child.type != "string_content":
-                yield [
-                    _unescape(raw[position : child.start_byte - node.start_byte].decode(), _ESCAPED_IN_STRING)
-                ]
+                yield [_unescape(raw[position : child.start_byte - node.start_byte].decode(), _ESCAPED_IN_STRING)]
                 yield self._words(child)
                 position = child.end_byte - node.start_byte
         yield [_unescape(raw[position:].decode().removesuffix('"'), _ESCAPED_IN_STRING)]

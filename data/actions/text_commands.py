@@ -15,31 +15,20 @@ _GREP_VALUED = (
     "-e -f -m -A -B -C --regexp --file --max-count --include --exclude --exclude-dir --context "
     "--after-context --before-context"
 )
-_SED_PRINT = re.compile(
-    r"\s*(\d{1,9}|\$)(?:\s*,\s*(\+?\d{1,9}|\$))?\s*(?:p|\{\s*(?:=\s*;\s*)?p\s*;?\s*\})\s*"
-)
+_SED_PRINT = re.compile(r"\s*(\d{1,9}|\$)(?:\s*,\s*(\+?\d{1,9}|\$))?\s*(?:p|\{\s*(?:=\s*;\s*)?p\s*;?\s*\})\s*")
 _SED_QUIT = re.compile(r"\s*(\d{1,9})q\s*")
 _AWK_LINE = re.compile(r"NR\s*(>=|<=|==|>|<)\s*(\d{1,9})")
 # viewer -> its options that take a value
 _VIEWERS = {"cat": "", "tac": "", "less": "", "more": "", "bat": "", "strings": "-n", "xxd": "-l -s"}
 _VIEWERS |= {"nl": "-b -v -w -s -n -i", "od": "-t -A -N -j", "hexdump": "-n -s", "zcat": "", "rev": ""}
-_VIEWERS |= {
-    "cut": "-d -f -c -b",
-    "sort": "-k -t -o",
-    "uniq": "-f",
-    "column": "-s",
-    "fold": "-w",
-    "paste": "-d",
-}
+_VIEWERS |= {"cut": "-d -f -c -b", "sort": "-k -t -o", "uniq": "-f", "column": "-s", "fold": "-w", "paste": "-d"}
 
 
 def _grep(program: str, args: list[str], space: Workspace) -> Action:
     valued = _GREP_VALUED + (" -g -t -T --glob --type" if program in ("rg", "ag", "ack") else "")
     arguments = split_arguments(args, valued)
     pattern_in_option = arguments.has("-e", "-f", "--regexp", "--file", "--files")
-    return Action(
-        Kind.SEARCH, program, paths=space.paths(arguments.operands[0 if pattern_in_option else 1 :])
-    )
+    return Action(Kind.SEARCH, program, paths=space.paths(arguments.operands[0 if pattern_in_option else 1 :]))
 
 
 def _find(program: str, args: list[str], space: Workspace) -> Action:
@@ -53,15 +42,11 @@ def _list(program: str, args: list[str], space: Workspace) -> Action:
 
 
 def _measure(program: str, args: list[str], space: Workspace) -> Action:
-    return Action(
-        Kind.SEARCH, program, paths=space.paths(split_arguments(args, "-c" * (program == "stat")).operands)
-    )
+    return Action(Kind.SEARCH, program, paths=space.paths(split_arguments(args, "-c" * (program == "stat")).operands))
 
 
 def _view(program: str, args: list[str], space: Workspace) -> Action:
-    return Action(
-        Kind.VIEW, program, paths=space.paths(split_arguments(args, _VIEWERS.get(program, "-U")).operands)
-    )
+    return Action(Kind.VIEW, program, paths=space.paths(split_arguments(args, _VIEWERS.get(program, "-U")).operands))
 
 
 def _jq(program: str, args: list[str], space: Workspace) -> Action:

@@ -40,9 +40,7 @@ class Rule:
             if isinstance(path, str)
         ]
         action = Action(kind, name, paths=space.paths(names), change=self.change if kind is Kind.EDIT else "")
-        start, end, count = (
-            _line(first_value(arguments, keys)) for keys in (self.start, self.end, self.count)
-        )
+        start, end, count = (_line(first_value(arguments, keys)) for keys in (self.start, self.end, self.count))
         if start or end or count:
             start = start or 1
             action.lines = [(start, end or (start + count - 1 if count else END_OF_FILE))]
@@ -88,9 +86,7 @@ def _rule(declared: object, where: str, kinds: Sequence[str]) -> Rule:
     if fields["kind"] in CARRIERS and "text" not in fields:
         raise UserError(f'{where} must name the argument that holds its text, as in text = "command"')
     values: dict[str, Any] = {
-        key: str(value)
-        if key in ("kind", "change")
-        else tuple(map(str, value if isinstance(value, list) else [value]))
+        key: str(value) if key in ("kind", "change") else tuple(map(str, value if isinstance(value, list) else [value]))
         for key, value in fields.items()
     }
     return Rule(**values)
@@ -102,15 +98,11 @@ def load_rules(user_files: Sequence[Path] = ()) -> ToolRules:
     for file in (*sorted(SHIPPED.glob("*.toml")), *user_files):
         try:
             raw = file.read_bytes()
-            sections = tomllib.loads(
-                raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            )
+            sections = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
         except OSError as error:
             raise UserError(f"cannot read the tools file {file} ({error.strerror}): check --tools") from error
         except ValueError as error:
-            raise UserError(
-                f"the tools file {file} is not valid TOML ({error}): see docs/actions.md"
-            ) from error
+            raise UserError(f"the tools file {file} is not valid TOML ({error}): see docs/actions.md") from error
         for section, entries in sections.items():
             if section not in ("tools", "commands") or not isinstance(entries, dict):
                 raise UserError(f"{file}: {section!r} must stand under [tools] or [commands]")

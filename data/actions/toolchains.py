@@ -18,22 +18,13 @@ PROGRAMS = {
     **_all(Kind.BUILD, "py_compile compileall build cython mypy pyright pylint flake8 pyflakes pycodestyle"),
     **_all(Kind.BUILD, "ruff black isort pre-commit sphinx sphinx-build sphinx.cmd.build sqlfluff"),
     **_all(Kind.BUILD, "tsc eslint tslint prettier webpack rollup esbuild vite babel javac kotlinc rustc"),
-    **_all(
-        Kind.BUILD, "rustfmt gofmt golangci-lint gcc g++ cc c++ clang clang++ cmake ninja meson configure"
-    ),
+    **_all(Kind.BUILD, "rustfmt gofmt golangci-lint gcc g++ cc c++ clang clang++ cmake ninja meson configure"),
     **_all(Kind.INSTALL, "ensurepip easy_install venv virtualenv"),
     **_all(Kind.NETWORK, "curl wget ssh scp ping nc gh"),
-    **_all(
-        Kind.RUN,
-        "sqlite3 psql mysql docker gdb pdb strace coverage pyreverse dot sphinx-quickstart sphinx-apidoc",
-    ),
+    **_all(Kind.RUN, "sqlite3 psql mysql docker gdb pdb strace coverage pyreverse dot sphinx-quickstart sphinx-apidoc"),
     **_all(Kind.HOUSEKEEPING, "cd pushd popd pwd echo printf true false : test [ export set unset source ."),
-    **_all(
-        Kind.HOUSEKEEPING, "which whereis type command env printenv date whoami id uname hostname sleep wait"
-    ),
-    **_all(
-        Kind.HOUSEKEEPING, "ps pgrep kill pkill killall jobs top df free nproc lsof clear exit return read"
-    ),
+    **_all(Kind.HOUSEKEEPING, "which whereis type command env printenv date whoami id uname hostname sleep wait"),
+    **_all(Kind.HOUSEKEEPING, "ps pgrep kill pkill killall jobs top df free nproc lsof clear exit return read"),
     **_all(Kind.HOUSEKEEPING, "chmod chown ln rmdir mktemp realpath readlink basename dirname alias history"),
     **_all(Kind.HOUSEKEEPING, "tar zip unzip gzip gunzip tr seq yes xargs base64 iconv locale man help tee"),
     **_all(
@@ -66,9 +57,7 @@ _BUILD_TOOLS = frozenset(
     }
 )
 _DJANGO = frozenset({"django", "django-admin", "django-admin.py", "manage.py"})
-_TEST_TARGET = re.compile(
-    r"(?:.*:)?(?:(?:run-?)?(?:unit|integration)?[-_]?[tT]ests?(?:[:_-].*)?|t|e2e|check|verify)"
-)
+_TEST_TARGET = re.compile(r"(?:.*:)?(?:(?:run-?)?(?:unit|integration)?[-_]?[tT]ests?(?:[:_-].*)?|t|e2e|check|verify)")
 _BUILD_TARGET = re.compile(r"(?:build|compile|lint|format|fmt|typecheck|type-check|typescript|docs)\b")
 _PYTEST_VALUED = "-k -m -p -c -n -o -W -r --tb --maxfail --deselect --ignore --settings --reporter --grep -t"
 

@@ -114,9 +114,7 @@ def unwrap(commands: list[Command], depth: int = 0) -> list[Command]:
         while inner := _inner_words(program, command.words[1:]):
             command.fed_operands |= program == "xargs"
             command.words, program = inner, program_of(inner[0])
-        if (program in SHELLS or program == "eval") and (
-            script := _inline_script(command, program)
-        ) is not None:
+        if (program in SHELLS or program == "eval") and (script := _inline_script(command, program)) is not None:
             unwrapped += _splice(command, script, index, depth)
         elif program == "find":
             unwrapped += _split_find(command, depth)

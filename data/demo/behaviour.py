@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-REPOSITORIES = ("ledger", "sprocket", "tides", "quill")
-NOUNS = ("parser", "cache", "router", "schema", "clock", "buffer", "render", "queue")
+REPOSITORIES = ("abacus", "ledger", "marina", "quills")  # names of one length, so that no call gives its task away
+NOUNS = ("parser", "cursor", "router", "schema", "ticker", "buffer", "render", "worker")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Move:
     command: str
     output: str
     exit_code: int = 0
-    edit: tuple[str, str, str] | None = None  # path, old, new: for scaffolds with an editor tool
+    edit: tuple[str, str, str] | None = None  # path, old, new
+    by_editor: bool = False  # where the scaffold has an editor tool
 
 
 @dataclass(frozen=True)
@@ -48,28 +49,27 @@ def make_tasks(number: int, chance: random.Random) -> list[Task]:
     tasks = []
     for index in range(number):
         repository = REPOSITORIES[index % len(REPOSITORIES)]
-        hardness = chance.choice((0.0, 0.0, 0.5, 1.0, 1.0))
+        hardness = (0.0, 1.0, 0.0, 0.5, 0.0, 1.0, 0.0)[index % 7]
         module = f"{repository}/{chance.choice(NOUNS)}.py"
         tasks.append(Task(f"demo__{repository}-{100 + index}", module, hardness, chance.randint(1, 3)))
     return tasks
 
 
 def search(task: Task, chance: random.Random) -> Move:
-    name = f"{chance.choice(NOUNS)}_{chance.randint(1, 99)}"
+    name = f"{chance.choice(NOUNS)}_{chance.randint(10, 99)}"
     return Move(f"Where is {name} used?", f"grep -rn {name} . | head", f"{task.module}:12:def {name}():\n")
 
 
 def view(task: Task, chance: random.Random) -> Move:
-    start = chance.randint(1, 300)
+    start = chance.randint(100, 900)
     text = "".join(f"value_{line} = {line}\n" for line in range(start, start + 5))
     return Move("Let me read that part.", f"sed -n '{start},{start + 4}p' {task.module}", text)
 
 
-def edit(task: Task, chance: random.Random) -> Move:
+def edit(task: Task, chance: random.Random, by_editor: bool = False) -> Move:
     old, new = f"LIMIT = {chance.randint(10, 99)}", f"LIMIT = {chance.randint(100, 999)}"
-    return Move(
-        "This should mend it.", f"sed -i 's/{old}/{new}/' {task.module}", "", edit=(task.module, old, new)
-    )
+    command = f"sed -i 's/{old}/{new}/' {task.module}"
+    return Move("This should mend it.", command, "", edit=(task.module, old, new), by_editor=by_editor)
 
 
 def test(passes: bool) -> Move:
@@ -85,17 +85,18 @@ def steady(task: Task, chance: random.Random) -> tuple[list[Move], float]:
 
 
 def erratic(task: Task, chance: random.Random) -> tuple[list[Move], float]:
-    """Another mix and length in every run. Short runs that test do better."""
-    weights = [chance.random() ** 2 for _ in range(4)]
-    makers = chance.choices((search, view, edit, None), weights, k=chance.choice((4, 6, 9, 14, 22, 35)))
-    moves = [maker(task, chance) if maker else test(chance.random() < 0.8) for maker in makers]
-    return [*moves, edit(task, chance)], 0.5 if len(moves) < 10 else -0.3
+    """Another approach in every run: it may keep to the routine, wander, or edit again and again."""
+    routine, skill = steady(task, chance)
+    wandering = [chance.choice((search, view))(task, chance) for _ in range(chance.randint(8, 30))]
+    tinkering = [edit(task, chance, by_editor=True) for _ in range(chance.randint(3, 6))]
+    approaches = ((routine, skill), ([*wandering, *routine], -1.5), ([*routine[:-1], *tinkering, test(True)], -1.5))
+    return chance.choices(approaches, weights=(2, 1, 1))[0]
 
 
 def looping(task: Task, chance: random.Random) -> tuple[list[Move], float]:
-    """In half its runs, reruns a failing test again and again: prong B."""
+    """In a third of its runs, reruns a failing test again and again: prong B."""
     moves, skill = steady(task, chance)
-    if chance.random() < 0.5:
+    if chance.random() < 1 / 3:
         return [*moves[:-1], *[test(False)] * chance.randint(9, 25)], -2.0
     return moves, skill
 
@@ -109,11 +110,7 @@ def hasty(task: Task, chance: random.Random) -> tuple[list[Move], float]:
     """Never tests. In a quarter of its runs it only skims, and edits nothing: prong A."""
     if chance.random() < 0.25:
         return [maker(task, chance) for _ in range(chance.randint(5, 9)) for maker in (search, view)], -2.0
-    return [
-        search(task, chance),
-        view(task, chance),
-        *(edit(task, chance) for _ in range(task.breadth)),
-    ], -0.1
+    return [search(task, chance), view(task, chance), *(edit(task, chance) for _ in range(task.breadth))], -1.0
 
 
 Style = Callable[[Task, random.Random], tuple[list[Move], float]]
@@ -121,5 +118,5 @@ Style = Callable[[Task, random.Random], tuple[list[Move], float]]
 
 def attempt(style: Style, task: Task, chance: random.Random) -> Episode:
     moves, skill = style(task, chance)
-    odds = 1.15 + skill * 0.6 - 1.45 * task.hardness
+    odds = 0.85 + skill * 0.5 - 1.05 * task.hardness
     return Episode(task, moves, chance.random() < odds)

@@ -12,9 +12,9 @@ from data.inputs import SYNTHETIC_MARK
 from trajlab.files import write_atomically
 
 SEED = 7
-TASKS = 60
+TASKS = 80
 STEADY_ATTEMPTS = 3
-HASTY_TASKS = slice(40, 80)  # half of them are no other system's, so comparing with it is confounded
+HASTY_TASKS = slice(60, 100)  # half of them are no other system's, so comparing with it is confounded
 
 
 def _episodes(style: Style, tasks: Sequence[Task], seed: int, batch: int = 0) -> list[Episode]:
@@ -57,9 +57,7 @@ def ensure_corpus(folder: Path, seed: int = SEED) -> Path:
     """Files that are already right stay untouched, so the store need not parse them again."""
     texts = {SYNTHETIC_MARK: "These runs are synthetic. data/demo generated them; no agent ran.\n"}
     for name, content in corpus_files(seed):
-        texts[name] = "".join(
-            json.dumps(line) + "\n" for line in (content if name.endswith(".jsonl") else [content])
-        )
+        texts[name] = "".join(json.dumps(line) + "\n" for line in (content if name.endswith(".jsonl") else [content]))
     for name, text in texts.items():
         file = folder / name
         if not file.is_file() or file.read_bytes() != text.encode():

@@ -16,11 +16,7 @@ def _opening(episode: Episode) -> list[dict[str, Any]]:
 
 
 def _tool_call(number: int, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "id": f"call_{number}",
-        "type": "function",
-        "function": {"name": name, "arguments": json.dumps(arguments)},
-    }
+    return {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 
 def _editor_arguments(edit: tuple[str, str, str]) -> dict[str, Any]:
@@ -43,9 +39,7 @@ def mini_swe_agent(episode: Episode, model: str, version: int, started: float = 
             messages.append({"role": "user", "content": episode.patch if move is SUBMIT else result})
         else:
             call = _tool_call(number, "bash", {"command": move.command})
-            messages.append(
-                {"role": "assistant", "content": move.thought, "tool_calls": [call], "extra": extra}
-            )
+            messages.append({"role": "assistant", "content": move.thought, "tool_calls": [call], "extra": extra})
             answer = {"role": "tool", "tool_call_id": call["id"], "content": result}
             messages.append({"role": "exit", "content": episode.patch} if move is SUBMIT else answer)
     config = {"model": {"model_name": model}, "environment": {"cwd": "/testbed"}}
@@ -61,19 +55,14 @@ def swe_agent(episode: Episode, model: str) -> dict[str, Any]:
     history, trajectory = _opening(episode), []
     for move in [*episode.moves, Move(SUBMIT.thought, "submit", episode.patch)]:
         action, output = move.command, move.output
-        if move.edit:
+        if move.edit and move.by_editor:
             path, old, new = move.edit
             action = shlex.join(
                 ["str_replace_editor", "str_replace", f"/testbed/{path}", "--old_str", old, "--new_str", new]
             )
             output = _editor_reply(move.edit)
         trajectory.append(
-            {
-                "thought": move.thought,
-                "action": action,
-                "observation": output,
-                "state": {"working_dir": "/testbed"},
-            }
+            {"thought": move.thought, "action": action, "observation": output, "state": {"working_dir": "/testbed"}}
         )
         history += [
             {"role": "assistant", "content": move.thought, "action": action},
@@ -86,18 +75,13 @@ def swe_agent(episode: Episode, model: str) -> dict[str, Any]:
 
 def openhands(episode: Episode, model: str) -> dict[str, Any]:
     task = f"<uploaded_files>\n/testbed\n</uploaded_files>\n{episode.statement}"
-    events: list[dict[str, Any]] = [
-        {"id": 0, "source": "user", "action": "message", "args": {"content": task}}
-    ]
+    events: list[dict[str, Any]] = [{"id": 0, "source": "user", "action": "message", "args": {"content": task}}]
     for move in episode.moves:
-        action, args = (
-            ("edit", _editor_arguments(move.edit)) if move.edit else ("run", {"command": move.command})
-        )
-        extras = {} if move.edit else {"metadata": {"exit_code": move.exit_code}}
-        cause, content = len(events), _editor_reply(move.edit) if move.edit else move.output
-        events.append(
-            {"id": cause, "source": "agent", "action": action, "args": args | {"thought": move.thought}}
-        )
+        edit = move.edit if move.by_editor else None
+        action, args = ("edit", _editor_arguments(edit)) if edit else ("run", {"command": move.command})
+        extras = {} if edit else {"metadata": {"exit_code": move.exit_code}}
+        cause, content = len(events), _editor_reply(edit) if edit else move.output
+        events.append({"id": cause, "source": "agent", "action": action, "args": args | {"thought": move.thought}})
         events.append(
             {
                 "id": cause + 1,
@@ -108,9 +92,7 @@ def openhands(episode: Episode, model: str) -> dict[str, Any]:
                 "extras": extras,
             }
         )
-    events.append(
-        {"id": len(events), "source": "agent", "action": "finish", "args": {"thought": SUBMIT.thought}}
-    )
+    events.append({"id": len(events), "source": "agent", "action": "finish", "args": {"thought": SUBMIT.thought}})
     return {
         "instance_id": episode.task.instance_id,
         "history": events,
@@ -125,11 +107,7 @@ def codex(episode: Episode) -> list[dict[str, Any]]:
         items.append({"type": "reasoning", "text": move.thought})
         if move.edit:
             items.append(
-                {
-                    "type": "file_change",
-                    "changes": [{"path": move.edit[0], "kind": "update"}],
-                    "status": "completed",
-                }
+                {"type": "file_change", "changes": [{"path": move.edit[0], "kind": "update"}], "status": "completed"}
             )
         else:
             command = shlex.join(["/bin/bash", "-lc", move.command])
@@ -144,14 +122,8 @@ def codex(episode: Episode) -> list[dict[str, Any]]:
     items.append({"type": "agent_message", "text": SUBMIT.thought})
     return [
         {"type": "thread.started", "thread_id": episode.task.instance_id},
-        *(
-            {"type": "item.completed", "item": {"id": f"item_{number}"} | item}
-            for number, item in enumerate(items)
-        ),
-        {
-            "type": "turn.completed",
-            "usage": {"input_tokens": 700 * len(items), "output_tokens": 25 * len(items)},
-        },
+        *({"type": "item.completed", "item": {"id": f"item_{number}"} | item} for number, item in enumerate(items)),
+        {"type": "turn.completed", "usage": {"input_tokens": 700 * len(items), "output_tokens": 25 * len(items)}},
     ]
 
 
@@ -163,9 +135,8 @@ def run_report(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def instance_report(episode: Episode) -> dict[str, Any]:
-    target = {"success": [], "failure": []} | {
-        "success" if episode.resolved else "failure": ["tests/test_limit.py::test_edge"]
-    }
+    tests = ["tests/test_limit.py::test_edge"]
+    target = {"success": tests * episode.resolved, "failure": tests * (not episode.resolved)}
     verdict = {
         "patch_exists": bool(episode.patch),
         "resolved": episode.resolved,

@@ -26,21 +26,13 @@ def _call_and_result(kind: str, item: Any) -> tuple[Call, Any]:
         return Call(f"{item.get('server')}/{item['tool']}", item.get("arguments") or {}, call_id), result
     if kind == "file_change":
         paths = [change["path"] for change in item["changes"]]
-        return Call(
-            kind, {"paths": paths, "kinds": [change.get("kind") for change in item["changes"]]}, call_id
-        ), ""
-    return Call(
-        kind, {key: value for key, value in item.items() if key not in ("id", "type", "status")}, call_id
-    ), ""
+        return Call(kind, {"paths": paths, "kinds": [change.get("kind") for change in item["changes"]]}, call_id), ""
+    return Call(kind, {key: value for key, value in item.items() if key not in ("id", "type", "status")}, call_id), ""
 
 
-def _add_item(
-    transcript: Transcript, item: Any, kind: str, thoughts: list[str], position: int | None
-) -> None:
+def _add_item(transcript: Transcript, item: Any, kind: str, thoughts: list[str], position: int | None) -> None:
     if kind in ("agent_message", "assistant_message", "error"):
-        step = transcript.turn(
-            "\n".join([*thoughts, as_text(item.get("text") or item.get("message"))]), position
-        )[0]
+        step = transcript.turn("\n".join([*thoughts, as_text(item.get("text") or item.get("message"))]), position)[0]
         step.by_scaffold, step.executed = kind == "error", kind != "error"
         return
     call, result = _call_and_result(kind, item)

@@ -17,8 +17,7 @@ _FORMAT_COMPLAINT = "Please always provide EXACTLY ONE action"
 
 def recognises(value: Any) -> bool:
     return has_keys(value, "messages") and (
-        as_text(value.get("trajectory_format")).startswith("mini-swe-agent")
-        or bool(dig(value, "info", "mini_version"))
+        as_text(value.get("trajectory_format")).startswith("mini-swe-agent") or bool(dig(value, "info", "mini_version"))
     )
 
 
@@ -40,19 +39,12 @@ def _unwrap(step: Step, extra: Any) -> None:
         code = _RETURN_CODE.search(text)
         clipped = "<output_head>" in text.partition("<output>")[0]
         names = ("output_head", "output_tail") if clipped else ("output",)
-        fields = {name: _between(text, name) for name in names} | {
-            "returncode": int(code[1]) if code else None
-        }
-    step.exit_code = as_int(
-        dig(extra, "returncode") if has_keys(extra, "returncode") else fields.get("returncode")
-    )
+        fields = {name: _between(text, name) for name in names} | {"returncode": int(code[1]) if code else None}
+    step.exit_code = as_int(dig(extra, "returncode") if has_keys(extra, "returncode") else fields.get("returncode"))
     problem = as_text(dig(extra, "exception_info") or fields.get("exception_info"))
     step.timed_out = "timed out" in problem or bool(_TIMEOUT.match(text))
     if fields.get("output_head") is not None:
-        step.result, step.clipped = (
-            f"{fields['output_head']}\n[...]\n{as_text(fields.get('output_tail'))}",
-            True,
-        )
+        step.result, step.clipped = (f"{fields['output_head']}\n[...]\n{as_text(fields.get('output_tail'))}", True)
     elif fields.get("output") is not None:
         step.result = as_text(fields["output"])
 
@@ -67,10 +59,7 @@ def _add_reply(transcript: Transcript, message: Any, position: int, following: A
         # v1 runs a reply only if it holds exactly one fence, but stores it either way.
         rejected = answer.startswith(_FORMAT_COMPLAINT) or not (ran or len(commands) == 1)
         if not rejected:
-            calls, thought = (
-                [Call("bash", command.strip()) for command in commands],
-                _FENCE.sub("", thought).strip(),
-            )
+            calls, thought = ([Call("bash", command.strip()) for command in commands], _FENCE.sub("", thought).strip())
     steps = transcript.turn(text, position, calls, thought)
     steps[0].executed = not rejected
     charge(steps[0], dig(extra, "response", "usage"), dig(extra, "cost"))

@@ -13,9 +13,7 @@ from data.record import Step
 _FILE_NAME = re.compile(r"(.*)-\d{9,}(?:\.\d+)?(?:-\w+)?\.json")
 _EXIT_CODE = re.compile(r"\[(?:Command finished|The command completed) with exit code (-?\d{1,9})\.?\]")
 _FOLDER = re.compile(r"\[Current working directory: (.+)\]|^\w+@[\w-]+:(/\S*) # $", re.MULTILINE)
-_TRAILER = re.compile(
-    r"\n?\[(?:Python [Ii]nterpreter: |The command completed|Current working dir|Command finished)"
-)
+_TRAILER = re.compile(r"\n?\[(?:Python [Ii]nterpreter: |The command completed|Current working dir|Command finished)")
 
 
 def recognises(value: Any) -> bool:
@@ -59,25 +57,16 @@ def _conversations(calls: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
         if members and not replies and len(request) < 2:  # the condenser asking for a summary
             members.append(call)
             continue
-        if (
-            members
-            and not replies
-            and (len(messages) > len(request) + 1 or _prompt(call) != _prompt(members[0]))
-        ):
+        if members and not replies and (len(messages) > len(request) + 1 or _prompt(call) != _prompt(members[0])):
             yield messages, members
             messages, members, known = [], [], set()
         if len(request) >= len(messages) and all(
-            _identity(request[index]) == _identity(messages[index])
-            for index in replies
-            if index < len(messages)
+            _identity(request[index]) == _identity(messages[index]) for index in replies if index < len(messages)
         ):
             fresh = request[len(messages) :]
         else:
             fresh = request[
-                max(
-                    (index + 1 for index in replies if _identity(request[index]) in known),
-                    default=len(request),
-                ) :
+                max((index + 1 for index in replies if _identity(request[index]) in known), default=len(request)) :
             ]
         fresh = [*fresh, _reply(call) | {"_call": call}]
         known.update(_identity(message) for message in fresh if message["role"] == "assistant")

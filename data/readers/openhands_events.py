@@ -73,11 +73,7 @@ def add_events(transcript: Transcript, events: Sequence[Any]) -> None:
     for position, event in enumerate(events):
         action, args = event.get("action"), event.get("args") or {}
         if "observation" in event:
-            if (
-                step := by_id.get(event.get("cause"))
-                if event.get("cause") is not None
-                else transcript.waiting()
-            ):
+            if step := by_id.get(event.get("cause")) if event.get("cause") is not None else transcript.waiting():
                 if event["observation"] not in ("null", "agent_state_changed"):
                     cwd = _observe(transcript, step, event, position) or cwd
             elif event["observation"] == "error":  # the reply that caused it is not stored
@@ -87,22 +83,14 @@ def add_events(transcript: Transcript, events: Sequence[Any]) -> None:
             continue
         elif action == "system" or event.get("source") != "agent":
             transcript.say(
-                "system" if action == "system" else "user",
-                args.get("content") or event.get("message"),
-                position,
+                "system" if action == "system" else "user", args.get("content") or event.get("message"), position
             )
         else:
             response = dig(event, "tool_call_metadata", "model_response")
             if dig(response, "id") is not None and response["id"] == response_id:
                 step = transcript.add_call(_call(event))
             else:
-                text = (
-                    args.get("content")
-                    if action == "message"
-                    else ""
-                    if action == "think"
-                    else args.get("thought")
-                )
+                text = args.get("content") if action == "message" else "" if action == "think" else args.get("thought")
                 step = transcript.turn(text, position, [] if action == "message" else [_call(event)])[0]
                 running = as_float(dig(event, "llm_metrics", "accumulated_cost"))
                 charge(step, dig(response, "usage"), running - spent if running else None)
@@ -131,14 +119,9 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     if has_keys(log.get("test_result"), "git_patch"):
         run.patch = as_text(log["test_result"]["git_patch"])
     run.repository = as_text(dig(log, "instance", "repo"))  # the rest of `instance` may hold the gold patch
-    run.cost = (
-        as_float(dig(log, "metrics", "accumulated_cost")) or None
-    )  # 0.0 means that the model has no price
+    run.cost = as_float(dig(log, "metrics", "accumulated_cost")) or None  # 0.0 means that the model has no price
     usage = dig(log, "metrics", "accumulated_token_usage")
-    run.input_tokens, run.output_tokens = (
-        as_int(dig(usage, "prompt_tokens")),
-        as_int(dig(usage, "completion_tokens")),
-    )
+    run.input_tokens, run.output_tokens = (as_int(dig(usage, "prompt_tokens")), as_int(dig(usage, "completion_tokens")))
     run.settings = settings_of(metadata)
     for report in (log.get("report"), dig(log, "test_result", "report")):
         if isinstance(dig(report, "resolved"), bool):

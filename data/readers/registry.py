@@ -22,9 +22,7 @@ READERS = (
     Reader("mini-swe-agent", mini_swe_agent.recognises, mini_swe_agent.read),
     Reader("swe-agent", swe_agent.recognises, swe_agent.read),
     Reader("openhands-events", openhands_events.recognises, openhands_events.read),
-    Reader(
-        "openhands-completions", openhands_completions.recognises, openhands_completions.read, gathers=True
-    ),
+    Reader("openhands-completions", openhands_completions.recognises, openhands_completions.read, gathers=True),
     Reader("codex-exec", codex_exec.recognises, codex_exec.read, gathers=True),
 )
 

@@ -9,9 +9,7 @@ from data.readers.transcript import Call, Transcript, function_calls
 from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name, settings_of
 from data.record import Step
 
-_TIMEOUT = re.compile(
-    r"EXECUTION TIMED OUT|The command '.*' was cancelled because it took more than", re.DOTALL
-)
+_TIMEOUT = re.compile(r"EXECUTION TIMED OUT|The command '.*' was cancelled because it took more than", re.DOTALL)
 _CLOSING = ("Exit due to", "Exiting due to")
 # 0.x names its folder MODEL__DATA__CONFIG__t-0.00__p-0.95__...
 _RUN_FOLDER = re.compile(r"(.+?)__.*__t-[\d.]+__p-[\d.]+")
@@ -20,9 +18,7 @@ _RUN_FOLDER = re.compile(r"(.+?)__.*__t-[\d.]+__p-[\d.]+")
 def recognises(value: Any) -> bool:
     if not has_keys(value, "trajectory") or not isinstance(value["trajectory"], list):
         return False
-    return has_keys(dig(value, "trajectory", 0), "action", "observation") or has_keys(
-        value, "history", "info"
-    )
+    return has_keys(dig(value, "trajectory", 0), "action", "observation") or has_keys(value, "history", "info")
 
 
 def _decoded(value: Any) -> Any:
@@ -110,10 +106,7 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     run.patch = as_text(info.get("submission")) if run.exit_status else None
     stats = info.get("model_stats")
     run.cost = as_float(dig(stats, "instance_cost"))
-    run.input_tokens, run.output_tokens = (
-        as_int(dig(stats, "tokens_sent")),
-        as_int(dig(stats, "tokens_received")),
-    )
+    run.input_tokens, run.output_tokens = (as_int(dig(stats, "tokens_sent")), as_int(dig(stats, "tokens_received")))
     run.settings = settings_of({"agent": dig(config, "agent"), "version": info.get("swe_agent_version")})
     # Not the steps themselves, each of which repeats the whole prompt.
     transcript.evidence = [

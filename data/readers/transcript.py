@@ -9,9 +9,7 @@ from typing import Any
 from data.readers.values import as_float, as_int, as_text, dig, total
 from data.record import Grading, Message, Run, Step
 
-_REPOSITORY = re.compile(
-    r"(?:instance_)?([\w.-]+?)__([\w.-]+?)(?:\.[0-9a-f]{8}\..*|-[0-9a-f]{40}.*|-i?\d+(?:_\d+)?)"
-)
+_REPOSITORY = re.compile(r"(?:instance_)?([\w.-]+?)__([\w.-]+?)(?:\.[0-9a-f]{8}\..*|-[0-9a-f]{40}.*|-i?\d+(?:_\d+)?)")
 _UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
 
 
@@ -52,17 +50,13 @@ class Transcript:
         """One more call of the latest turn."""
         message = self._last_turn[0].call_message if self._last_turn else len(self.run.messages) - 1
         step = Step(self._turns - 1, call_message=message)
-        step.tool, step.arguments, step.call_id = (
-            as_text(call.tool),
-            as_text(call.arguments),
-            as_text(call.call_id),
-        )
+        step.tool, step.arguments, step.call_id = (as_text(call.tool), as_text(call.arguments), as_text(call.call_id))
         self._last_turn.append(step)
         self.run.steps.append(step)
         return step
 
     def waiting(self, call_id: Any = None) -> Step | None:
-        """The call that a result answers. Ids repeat between turns and may be missing, so recent and early calls win."""
+        """The call that a result answers. Ids repeat and may be missing, so the latest turn comes first."""
         wanted = as_text(call_id)
         open_calls = [step for step in self._last_turn if step.is_call and step.result is None]
         if wanted:
@@ -79,9 +73,7 @@ class Transcript:
 
     def uploaded_folder(self) -> str:
         """The repository's folder, as the task prompts of SWE-agent and OpenHands state it."""
-        found = (
-            _UPLOADED.search(message.text) for message in self.run.messages[:5] if not message.demonstration
-        )
+        found = (_UPLOADED.search(message.text) for message in self.run.messages[:5] if not message.demonstration)
         return next((match[1] for match in found if match), "")
 
     def finish(self) -> Run:
@@ -108,12 +100,8 @@ def function_calls(message: Any) -> list[Call]:
     calls = message.get("tool_calls") or []
     if legacy := message.get("function_call"):
         calls = [*calls, {"function": legacy}]
-    return [
-        Call(call["function"]["name"], call["function"].get("arguments"), call.get("id")) for call in calls
-    ]
+    return [Call(call["function"]["name"], call["function"].get("arguments"), call.get("id")) for call in calls]
 
 
 def reasoning_and_text(message: Any) -> str:
-    return "\n".join(
-        filter(None, (as_text(message.get("reasoning_content")), as_text(message.get("content"))))
-    )
+    return "\n".join(filter(None, (as_text(message.get("reasoning_content")), as_text(message.get("content")))))
