@@ -21,6 +21,7 @@ SEED = 42
 NEIGHBOURS = 15
 MIN_DISTANCE = 0.1
 METRIC = "euclidean"
+START = "pca"  # the default, spectral, ignores the seed when repeated fingerprints split the graph into islands
 TRUST_SAMPLE = 2000  # trustworthiness needs all pairs
 
 
@@ -34,6 +35,7 @@ def project(points: Floats, seed: int) -> Floats:
         n_neighbors=NEIGHBOURS,
         min_dist=MIN_DISTANCE,
         metric=METRIC,
+        init=START,
         random_state=seed,
         n_jobs=1,
         compatibility_layout=True,

@@ -89,7 +89,7 @@ def erratic(task: Task, chance: random.Random) -> tuple[list[Move], float]:
     routine, skill = steady(task, chance)
     wandering = [chance.choice((search, view))(task, chance) for _ in range(chance.randint(8, 30))]
     tinkering = [edit(task, chance, by_editor=True) for _ in range(chance.randint(3, 6))]
-    approaches = ((routine, skill), ([*wandering, *routine], -1.5), ([*routine[:-1], *tinkering, test(True)], -1.5))
+    approaches = ((routine, skill), ([*wandering, *routine], -1.0), ([*routine[:-1], *tinkering, test(True)], -1.0))
     return chance.choices(approaches, weights=(2, 1, 1))[0]
 
 
@@ -97,7 +97,7 @@ def looping(task: Task, chance: random.Random) -> tuple[list[Move], float]:
     """In a third of its runs, reruns a failing test again and again: prong B."""
     moves, skill = steady(task, chance)
     if chance.random() < 1 / 3:
-        return [*moves[:-1], *[test(False)] * chance.randint(9, 25)], -2.0
+        return [*moves[:-1], *[test(False)] * chance.randint(9, 25)], -1.3
     return moves, skill
 
 
@@ -118,5 +118,5 @@ Style = Callable[[Task, random.Random], tuple[list[Move], float]]
 
 def attempt(style: Style, task: Task, chance: random.Random) -> Episode:
     moves, skill = style(task, chance)
-    odds = 0.85 + skill * 0.5 - 1.05 * task.hardness
+    odds = 0.85 + skill * 0.5 - 1.1 * task.hardness
     return Episode(task, moves, chance.random() < odds)

@@ -1,0 +1,103 @@
+"""The pipeline recovers what was planted in the demo corpus."""
+
+import shutil
+from importlib import import_module
+
+import numpy as np
+import pytest
+import shap
+from PIL import Image
+
+from data.features import FEATURE_NAMES
+from data.store import Store
+from tests.helpers import log, table, trajlab
+from trajlab.roots import stage_files
+
+
+def test_the_steady_system_is_consistent_and_the_erratic_one_is_not(demo_out):
+    results = table(demo_out, "bcm_results").query("outcome == 'all'").set_index("agent_system")
+    steady, erratic = results.loc["steady"], results.loc["erratic"]
+    assert steady["ci_low"] > max(erratic["ci_high"], steady["floor_high"])
+    assert erratic["bcm_cross_task"] < erratic["floor_high"]
+    assert steady["spread"] < erratic["spread"]
+    assert steady["action_spread"] < erratic["action_spread"]
+
+
+def test_exactly_the_looping_and_the_skimming_runs_are_flagged(demo_out):
+    flagged, runs = table(demo_out, "flagged_runs"), table(demo_out, "runs")
+    for prong, system in (("prong_b", "looping"), ("prong_a", "hasty")):
+        planted = set(runs[(runs["agent_system"] == system) & (runs["total_steps"] > 10)]["run_id"])
+        assert set(flagged[flagged[prong] == 1]["run_id"]) == planted != set()
+    assert flagged["run_id"][0] in log(demo_out, "10")
+    assert "no flags does not mean no cheating" in log(demo_out, "10")
+
+
+def test_clusters_keep_the_looping_runs_apart_from_the_steady_ones(demo_out):
+    looping = set(table(demo_out, "flagged_runs").query("prong_b == 1")["cluster"])
+    steady = set(table(demo_out, "clustered_fingerprints").query("agent_system == 'steady'")["cluster"])
+    success = table(demo_out, "cluster_summary")["success_rate"]
+    assert success[list(looping)].max() < success[list(steady)].min()
+
+
+def test_repeats_and_shared_tasks_are_found(demo_out):
+    within = table(demo_out, "within_task_bcm").set_index("agent_system")
+    assert within["tasks"].to_dict() == {"steady": 80, "erratic": 0, "looping": 0, "drifting": 0, "hasty": 0}
+    assert within["bcm_within_task"]["steady"] > within["bcm_cross_task"]["steady"]
+    pairs = table(demo_out, "confounds").set_index(["system_a", "system_b"])
+    assert pairs.loc[("looping", "steady"), ["shared_tasks", "confounded"]].tolist() == [80, 0]
+    assert pairs.loc[("hasty", "steady"), ["shared_tasks", "reason"]].tolist() == [
+        20,
+        "other tasks, scaffold and model",
+    ]
+
+
+def test_drift_is_found_where_it_was_planted_and_not_in_the_steady_system(demo_out):
+    tests = table(demo_out, "drift_tests").set_index("agent_system")
+    assert tests["ci_high"]["drifting"] < 0
+    assert tests["ci_low"]["steady"] < 0 < tests["ci_high"]["steady"]
+    success = table(demo_out, "drift").query("agent_system == 'steady'").set_index("difficulty")["success_rate"]
+    assert success["easy"] > success["hard"] + 0.5
+
+
+def test_behaviour_predicts_success_only_where_it_decides_it(demo_out):
+    scores = table(demo_out, "predictor_metrics_by_system").query("predictor == 'behaviour'").set_index("agent_system")
+    assert scores["ci_low"][["erratic", "looping"]].min() > 0.5
+    assert scores["ci_low"]["steady"] < 0.5 < scores["ci_high"]["steady"]
+
+
+def test_the_shap_package_gives_the_same_fingerprints(demo_out):
+    rows = table(demo_out, "features").merge(table(demo_out, "predictions")[["run_id", "fold"]])
+    train, test = rows[rows["fold"] != 0], rows[rows["fold"] == 0]
+    model = import_module("model.04_fingerprints").fit(
+        train[FEATURE_NAMES].to_numpy(), train["resolved"].to_numpy(), 42
+    )
+    expected = shap.TreeExplainer(model)(test[FEATURE_NAMES].to_numpy()).values
+    ours = table(demo_out, "shap_fingerprints").set_index("run_id").loc[test["run_id"], FEATURE_NAMES]
+    assert ours.to_numpy() == pytest.approx(expected, abs=1e-9)
+
+
+def test_umap_has_a_point_for_every_run(demo_out):
+    projection = np.load(demo_out / "files/umap_2d_projection.npy")
+    assert projection.shape == (len(Store.open(demo_out).listed), 2)
+    assert np.isfinite(projection).all()
+
+
+def test_every_log_and_figure_says_synthetic(demo_out):
+    assert all("synthetic" in log(demo_out, file.name[:2]) for file in stage_files())
+    figures = list((demo_out / "figures").iterdir())
+    assert len(figures) >= 10
+    assert all("synthetic" in Image.open(figure).info["Title"] for figure in figures)
+
+
+def test_a_part_of_the_corpus_passed_as_a_path_is_still_synthetic(demo_out, tmp_path):
+    trajlab(demo_out / "demo_corpus/steady", "--out", tmp_path, "--stages", "01")
+    assert "SYNTHETIC" in log(tmp_path, "01")
+
+
+def test_the_originals_settings_can_be_had(demo_out, tmp_path):
+    out = shutil.copytree(demo_out, tmp_path / "out")
+    trajlab("--out", out, "--stages", "04,11", "--set", "04:folds=stratified", "--set", "11:difficulty=pooled")
+    folds = table(out, "predictions").merge(table(out, "runs"), on="run_id").groupby("task_key")["fold"].nunique()
+    assert folds.max() > 1
+    assert "unknown" not in set(table(out, "difficulty")["difficulty"])
+    assert "circular" in log(out, "11")

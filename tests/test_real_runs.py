@@ -1,0 +1,68 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from data.features import FEATURE_NAMES
+from tests.helpers import log, table, trajlab
+
+
+@pytest.fixture(scope="module")
+def out(real_data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("real")
+    trajlab(real_data / "runs", "--out", out, "--workers", 2)
+    return out
+
+
+def test_steps_outcomes_and_systems_are_as_counted_independently(out, real_data):
+    runs, expected = table(out, "runs"), pd.read_csv(real_data / "runs_expected.csv")
+    runs["source"] = runs["source"].str.removeprefix(f"{real_data / 'runs'}/")
+    columns = ["source", "agent_system", "instance_id", "total_steps", "resolved"]
+    expected = expected.rename(columns={"folder": "agent_system"})
+    assert sorted(runs[columns].to_numpy().tolist()) == sorted(expected[columns].to_numpy().tolist())
+    assert (len(runs), runs["run_id"].nunique(), len(table(out, "skipped"))) == (901, 901, 0)
+
+
+def test_health_shows_the_known_troubles(out):
+    health = table(out, "health").set_index("agent_system")
+    assert health["unclassified_share"].max() < 0.05
+    assert health["rejected_turns"]["mini-gemini-3-pro"] == 684
+    assert health.loc["mini-deepseek-chat", ["runs_with_missing_module", "runs_with_install"]].tolist() == [166, 161]
+    assert "mini-deepseek-chat: 99% of its runs hit a missing module" in log(out, "05")
+    assert "synthetic" not in log(out, "05")
+
+
+def test_bcm_equals_the_brute_force_mean(out):
+    fingerprints = table(out, "shap_fingerprints").merge(table(out, "runs")[["run_id", "task_key"]])
+    for row in table(out, "bcm_results").query("n > 1").itertuples():
+        own = fingerprints[fingerprints["agent_system"] == row.agent_system]
+        own = own if row.outcome == "all" else own[own["resolved"] == (row.outcome == "resolved")]
+        runs = [
+            (vector / np.linalg.norm(vector), task)
+            for vector, task in zip(own[FEATURE_NAMES].to_numpy(), own["task_key"], strict=True)
+        ]
+        pairs = [(a @ b, task_a != task_b) for (a, task_a), (b, task_b) in combinations(runs, 2)]
+        assert row.bcm == pytest.approx(np.mean([cosine for cosine, _ in pairs]), abs=1e-9)
+        assert row.bcm_cross_task == pytest.approx(np.mean([cosine for cosine, apart in pairs if apart]), abs=1e-9)
+
+
+def test_shap_rows_add_up_to_the_log_odds(out):
+    shap, probability = (np.load(out / f"files/{name}.npy") for name in ("oof_shap_matrix", "oof_proba"))
+    predictions = table(out, "predictions")
+    assert shap.sum(axis=1) + predictions["base_log_odds"].to_numpy() == pytest.approx(
+        np.log(probability / (1 - probability)), abs=1e-9
+    )
+    assert predictions["base_log_odds"].nunique() == 5
+    assert np.array_equal(shap, table(out, "shap_fingerprints")[FEATURE_NAMES].to_numpy())
+
+
+def test_shuffled_outcomes_score_chance(out):
+    shuffled = table(out, "predictor_refits").query("outcomes == 'shuffled'")["auc"]
+    assert (len(shuffled), shuffled.mean()) == (10, pytest.approx(0.5, abs=0.03))
+
+
+def test_the_baselines_match_an_independent_measurement(out):
+    within = table(out, "predictor_metrics").set_index("predictor")["auc_within_system"]
+    assert within[["steps", "text_length", "system"]].tolist() == pytest.approx([0.626, 0.700, 0.5], abs=0.01)
+    assert table(out, "difficulty")["difficulty"].value_counts()["unknown"] == 515
