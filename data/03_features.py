@@ -30,16 +30,22 @@ def feature_row(run: Run) -> dict[str, Any]:
 
 
 def draw(job: Job, means: dict[str, list[float]]) -> None:
-    figure, axis = plots.new_figure("Mean of each feature, by system", size=(min(5 + 0.9 * len(means), 40), 7))
+    # Fixed margins: an automatic layout would double the time that this much-run stage spends drawing.
+    figure, axis = plots.new_figure(
+        "Mean of each feature, by system", size=(min(5 + 0.9 * len(means), 40), 7), layout=None
+    )
     by_feature = list(zip(*means.values(), strict=True))
     shades = [[value / (max(values) or 1) for value in values] for values in by_feature]
-    axis.imshow(shades, cmap="Blues", vmin=0, vmax=1.6, aspect="auto")
+    edges = ([place - 0.5 for place in range(length + 1)] for length in (len(means), len(shades)))
+    axis.pcolormesh(*edges, shades, cmap="Blues", vmin=0, vmax=1.6)
+    axis.invert_yaxis()
     for row, values in enumerate(by_feature):
         for column, value in enumerate(values):
-            axis.text(column, row, cell(value), ha="center", va="center").set_in_layout(False)
+            axis.text(column, row, cell(value), ha="center", va="center")
     axis.set_xticks(range(len(means)), map(plots.label, means), rotation=30, ha="right")
     axis.set_yticks(range(len(FEATURE_NAMES)), FEATURE_NAMES)
-    axis.set_title("darker is larger within a row")
+    axis.set_title("darker is larger within a row", y=1)
+    figure.subplots_adjust(left=2.5 / figure.get_figwidth(), right=0.98, bottom=0.24, top=0.89)
     job.write_figure("feature_means.png", figure)
 
 

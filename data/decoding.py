@@ -86,9 +86,10 @@ def _encoding(head: bytes) -> str | None:
     return "utf-16-be" if len(head) >= 4 and head[1] and head[3] and not head[0] and not head[2] else None
 
 
-def as_utf8(stream: io.BufferedReader) -> BinaryIO:
+def as_utf8(stream: BinaryIO) -> BinaryIO:
     """The stream without its byte-order mark, recoded if it is UTF-16."""
-    head = stream.peek(4)[:4]
+    head = stream.read(4)
+    stream.seek(0)
     if encoding := _encoding(head):
         return io.BufferedReader(_Recoder(io.TextIOWrapper(stream, encoding, newline="")))
     if head.startswith(codecs.BOM_UTF8):
@@ -119,7 +120,7 @@ def _entries(stream: BinaryIO, file: Path) -> Iterator[Entry]:
     head = list(islice(lines, 2))
     if not head:
         raise Unreadable("empty file")
-    first = head[0][1].strip()
+    first = head[0][1].strip() if len(head) > 1 else head[0][1][:5000].lstrip()  # one line may be the whole file
     if first.startswith(b"version https://git-lfs"):
         raise Unreadable("Git LFS pointer, not the data: run `git lfs pull`")
     if len(head) > 1 and first not in (b"{", b"["):
@@ -134,13 +135,14 @@ def _entries(stream: BinaryIO, file: Path) -> Iterator[Entry]:
     if not first.startswith((b"{", b"[")):
         binary = b"\0" in first or "\ufffd" in first[:4000].decode(errors="replace")[:-1]
         raise Unreadable("undecodable: binary data, not text" if binary else "unknown format: not JSON")
-    yield Entry(parse_json(b"".join([*(line for _, line in head), stream.read()])), file)
+    pieces = [*(line for _, line in head), stream.read()]
+    yield Entry(parse_json(b"".join(filter(None, pieces))), file)
 
 
 def read_entries(file: Path) -> Iterator[Entry]:
     """Raises Unreadable where the file as a whole is at fault."""
     try:
-        with file.open("rb") as stream:
+        with file.open("rb", buffering=1 << 18) as stream:
             yield from _entries(as_utf8(stream), file)
     except OSError as error:
         raise Unreadable(f"unreadable: {error.strerror or error}") from error

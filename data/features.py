@@ -39,7 +39,10 @@ def kinds_of(step: Step) -> set[Kind]:
 
 
 def category(kinds: set[Kind]) -> str:
-    return next((kind.value for kind in CATEGORIES if kind in kinds), OTHER)
+    for kind in CATEGORIES:
+        if kind in kinds:
+            return kind
+    return OTHER
 
 
 def went_wrong(step: Step) -> bool:

@@ -14,7 +14,7 @@ from data.parsing import EmptyRun, FoundReport, FoundRun, SideFile, parse_source
 from data.record import Run
 from data.shards import ShardWriter, encode
 from data.store import FORMAT_VERSION
-from trajlab.files import digest, write_atomically
+from trajlab.files import digest
 
 _RUN_FIELDS = (
     *("run_id", "instance_id", "task_key", "repository", "scaffold", "model", "variant", "format", "detail"),
@@ -105,6 +105,6 @@ def ingest(source: Source, folder: Path, rules: ToolRules, code: str) -> Summary
     if tests:
         (folder / f"{key}.tests.json").write_bytes(orjson.dumps(tests))
     summary.shard_bytes = shard.stat().st_size if writer.rows else 0
-    # Last, since a shard without its summary is never used.
-    write_atomically(summary_file, json.dumps(vars(summary)).encode())
+    # Last, since a shard is used only if its summary is whole.
+    summary_file.write_text(json.dumps(vars(summary)))
     return summary

@@ -1,6 +1,5 @@
 """From input paths to runs with their systems and outcomes. The runs' text goes straight to the store."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,9 +24,17 @@ class Loaded:
     summaries: list[Summary] = field(default_factory=list)
 
 
+def _identity(file: Path) -> object:
+    try:
+        status = file.stat()
+    except OSError:  # gone since it was listed; the parse will report that
+        return file
+    return (status.st_dev, status.st_ino) if status.st_ino else file
+
+
 def _list_sources(inputs: Inputs, loaded: Loaded) -> dict[Named, list[Source]]:
     """A file that two paths or a link lead to is read once, unless the user names it as two systems."""
-    first_seen: dict[tuple[str, str], Path] = {}
+    first_seen: dict[tuple[str, object], Path] = {}
     sources: dict[Named, list[Source]] = {}
     for given in inputs.paths:
         listing = discover(given.path)
@@ -36,7 +43,7 @@ def _list_sources(inputs: Inputs, loaded: Loaded) -> dict[Named, list[Source]]:
         sources[given] = []
         for source in listing.sources:
             file = source.files[0]
-            identity = (given.name, os.path.realpath(file))
+            identity = (given.name, _identity(file))
             if identity not in first_seen:
                 first_seen[identity] = file
                 sources[given].append(source)

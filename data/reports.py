@@ -56,7 +56,7 @@ def _is_verdict(value: Any) -> bool:
 
 
 def _names(tests: Any) -> list[str]:
-    return [as_text(name) for name in tests] if isinstance(tests, list) else []
+    return list(map(str, tests)) if isinstance(tests, list) else []
 
 
 def _verdict(entry: Any) -> Grading:

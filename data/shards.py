@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
-from itertools import accumulate
+from itertools import accumulate, starmap
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,9 @@ _STATUSES = {status.value: status for status in Status}
 def _packed_result(step: Step, run: Run) -> str | tuple[int, int] | None:
     """Most results are a stretch of their message, and are stored as its bounds."""
     if step.result and step.result_message is not None:
-        start = run.messages[step.result_message].text.find(step.result)
-        if start >= 0:
+        text = run.messages[step.result_message].text
+        start = text.find(step.result[:40])
+        if start >= 0 and text.startswith(step.result, start):
             return start, start + len(step.result)
     return step.result
 
@@ -41,7 +42,7 @@ _RESULT, _ACTIONS = (Step.__slots__.index(name) for name in ("result", "actions"
 
 def _packed_step(step: Step) -> list[Any]:
     values = list(_step_values(step))
-    values[_RESULT], values[_ACTIONS] = None, [_action_values(action) for action in step.actions]
+    values[_RESULT], values[_ACTIONS] = None, list(map(_action_values, step.actions))
     return values
 
 
@@ -54,7 +55,7 @@ def encode(run: Run, grading: Grading) -> list[bytes]:
 
 def _decode_step(values: list[Any]) -> Step:
     step = Step(*values)
-    step.actions = [Action(*action) for action in values[_ACTIONS]]
+    step.actions = list(starmap(Action, values[_ACTIONS]))
     for action in step.actions:
         action.kind, action.status = _KINDS[action.kind], _STATUSES[action.status]
         if action.lines:
@@ -88,6 +89,7 @@ class ShardWriter:
         self._path = path
         self._pending: list[list[bytes]] = []
         self._size = 0
+        self._file: Any = None
         self._writer: Any = None
 
     def add(self, row: list[bytes]) -> int:
@@ -100,15 +102,10 @@ class ShardWriter:
 
     def _flush(self) -> None:
         if self._writer is None:
-            self._writer = pq.ParquetWriter(
-                self._path,
-                _SCHEMA,
-                compression="zstd",
-                compression_level=1,
-                use_dictionary=False,
-                write_statistics=False,
-                store_schema=False,
-            )
+            # An open file spares Arrow its search for a file system, and LZ4 takes half of Zstandard's time.
+            self._file = self._path.open("wb")
+            settings = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
+            self._writer = pq.ParquetWriter(self._file, _SCHEMA, compression="lz4", **settings)
         columns = [_column(cells) for cells in zip(*self._pending, strict=True)]
         self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
         self._pending, self._size = [], 0
@@ -118,11 +115,13 @@ class ShardWriter:
             self._flush()
         if self._writer is not None:
             self._writer.close()
+            self._file.close()
 
 
 def read_rows(path: Path, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
     """`rows` must be in rising order."""
-    with pq.ParquetFile(path) as shard:
+    with pa.memory_map(str(path)) as file:
+        shard = pq.ParquetFile(file, pre_buffer=False)
         group, first, end, table = -1, 0, 0, None
         for row in rows:
             while row >= end:

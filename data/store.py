@@ -51,12 +51,8 @@ def write_index(path: Path, listed: Sequence[Listed]) -> None:
 
 def drop_unused_shards(folder: Path, used: set[str]) -> None:
     for file in folder.iterdir():
-        key = file.name.lstrip(".").partition(".")[0]
-        if (
-            len(key) == 32
-            and file.suffix in (".json", ".parquet", ".part")
-            and (key not in used or file.suffix == ".part")
-        ):
+        key = file.name.partition(".")[0]
+        if len(key) == 32 and file.suffix in (".json", ".parquet") and key not in used:
             file.unlink()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from trajlab.text import printable, shorten
 
@@ -35,7 +35,12 @@ def label(name: object) -> str:
 
 
 def new_figure(
-    title: str, rows: int = 1, columns: int = 1, size: tuple[float, float] = (9, 5), **grid: Any
+    title: str,
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] = (9, 5),
+    layout: Literal["constrained"] | None = "constrained",
+    **grid: Any,
 ) -> tuple[Figure, Any]:
     import matplotlib as mpl
     from matplotlib.figure import Figure
@@ -53,7 +58,7 @@ def new_figure(
             "legend.frameon": False,
         }
     )
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(figsize=size, layout=layout)
     figure.suptitle(title, fontsize=13, fontweight="bold")
     return figure, figure.subplots(rows, columns, **grid)
 
@@ -96,5 +101,7 @@ def render(figure: Figure, synthetic: bool) -> bytes:
     if synthetic:
         figure.suptitle(f"{figure.get_suptitle()} (synthetic data)", fontsize=13, fontweight="bold")
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=120, metadata={"Title": figure.get_suptitle()})
+    figure.savefig(
+        picture, format="png", dpi=120, metadata={"Title": figure.get_suptitle()}, pil_kwargs={"compress_level": 2}
+    )
     return picture.getvalue()

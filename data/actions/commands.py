@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from data.actions import editors, file_commands, text_commands
 from data.actions.options import split_arguments
@@ -44,6 +45,12 @@ class Part:
     exit_hidden: bool
 
 
+@lru_cache(maxsize=1024)
+def _pipelines_of(text: str) -> list[list[Command]]:
+    """A quarter of all commands are repeats. The result is shared, so nothing may change it."""
+    return list(pipelines(unwrap(parse_shell(text))))
+
+
 class ShellReader:
     """Reads the commands of one step."""
 
@@ -60,7 +67,7 @@ class ShellReader:
             action = editors.window_action(edit[1], [edit[2]], self._reply, self._space, body)
             return [Part([action], action, [edit[1]], ";", False)]
         folders: dict[tuple[int, ...], str] = {(): self._space.cwd}  # by subshell
-        parts = [self._pipeline(pipeline, folders) for pipeline in pipelines(unwrap(parse_shell(text)))]
+        parts = [self._pipeline(pipeline, folders) for pipeline in _pipelines_of(text)]
         self._space.cwd = folders[()]
         return parts
 
@@ -68,8 +75,9 @@ class ShellReader:
         actions: list[Action] = []
         last: Action | None = None
         piped_text: str | None = None
-        programs = [program_of(command.words[0]) for command in pipeline]
-        for command, program in zip(pipeline, programs, strict=True):
+        programs: list[str] = []
+        for command in pipeline:
+            programs.append(program := program_of(command.words[0]))
             scope = command.scope
             while scope not in folders:
                 scope = scope[:-1]
@@ -77,7 +85,9 @@ class ShellReader:
             stdin = self._stdin(command, piped_text)
             found = self._classify(command, program, stdin or "")
             folders[command.scope] = self._space.cwd
-            words = [word[:_MAX_ARGUMENT] for word in command.words[1:]]
+            words = command.words[1:]
+            if max(map(len, words), default=0) > _MAX_ARGUMENT:
+                words = [word[:_MAX_ARGUMENT] for word in words]
             if actions and self._folds_into(actions[-1], found[0], command):
                 actions[-1].args += ["|", program, *words]
                 last = None
@@ -88,10 +98,11 @@ class ShellReader:
                     self._absorb(actions, found[0], command)
                 actions += found
                 last = found[0]
-            piped_text = self._output(program, command.words[1:], stdin, found[0])
-            tees = split_arguments(command.words[1:]) if program == "tee" else None
-            if targets := [*command.writes, *(tees.operands if tees else [])]:
-                self._save(actions, targets, piped_text, command.appends or bool(tees and tees.has("-a")))
+            if command.then == "|" or command.writes or program == "tee":
+                piped_text = self._output(program, command.words[1:], stdin, found[0])
+                tees = split_arguments(command.words[1:] if program == "tee" else [])
+                if targets := command.writes + tees.operands:
+                    self._save(actions, targets, piped_text, command.appends or tees.has("-a"))
         return Part(actions, last, programs, pipeline[-1].then, pipeline[-1].exit_hidden)
 
     def _stdin(self, command: Command, piped_text: str | None) -> str | None:
@@ -148,7 +159,7 @@ class ShellReader:
 
     def _classify(self, command: Command, program: str, stdin: str) -> list[Action]:
         space, args = self._space, command.words[1:]
-        if declared := self._rules.command_action(program, args, space):
+        if self._rules.commands and (declared := self._rules.command_action(program, args, space)):
             return [declared]
         if handler := text_commands.HANDLERS.get(program):
             action = handler(program, args, space)

@@ -20,7 +20,7 @@ _OTHER_FAILURES = {
 _SHELL_SYNTAX = re.compile(r"^\S*sh: .*(?:syntax error|unexpected EOF)", re.MULTILINE)
 # Exit code 1 is their answer "no", not a failure.
 _ANSWERING = frozenset({"grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "test", "[", "which", "pgrep"})
-EXECUTING = (Kind.TEST, Kind.RUN, Kind.BUILD, Kind.INSTALL, Kind.UNKNOWN)
+EXECUTING = frozenset({Kind.TEST, Kind.RUN, Kind.BUILD, Kind.INSTALL, Kind.UNKNOWN})
 
 
 def runs_code(action: Action) -> bool:
@@ -153,6 +153,16 @@ def settle_endings(parts: list[Part], step: Step, pipefail: bool) -> None:
     if step.timed_out:
         slow = [action for action in actions if runs_code(action)] or actions
         slow[-1].reason = "timeout"
+        return
+    if (
+        step.exit_code == 0
+        and len(parts) == 1
+        and len(parts[0].programs) == 1
+        and parts[0].then != "&"
+        and not parts[0].exit_hidden
+    ):
+        for action in actions:  # half of all steps, and much quicker than the general way
+            _settle(action, Status.OK)
         return
     chain = _final_chain(parts)
     if step.exit_code == 0:

@@ -10,6 +10,7 @@ from data.actions import editors
 from data.actions.commands import ShellReader, python_edits
 from data.actions.endings import runs_code, settle_endings
 from data.actions.file_commands import patched_paths
+from data.actions.paths import resolve
 from data.actions.runner_output import CRASH
 from data.actions.tool_rules import Rule, ToolRules, first_value
 from data.actions.workspace import Workspace
@@ -17,12 +18,13 @@ from data.actions.wrappers import SHELLS, program_of
 from data.record import Action, Kind, Run, Status, Step
 
 _SHELL_PREFIX = re.compile(r"\S*sh -l?c ")
+_READING = (Kind.VIEW, Kind.SEARCH)
 _MISSING_MODULE = ("No module named", "Cannot find module")
 
 
 def named_arguments(step: Step) -> dict[str, Any] | None:
     """The arguments of a function call; None where the log holds plain text or broken JSON."""
-    if not step.arguments.lstrip().startswith("{"):
+    if not step.arguments[:20].lstrip().startswith("{"):
         return None
     try:
         arguments: dict[str, Any] = orjson.loads(step.arguments)
@@ -65,9 +67,9 @@ def _shell_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Actio
         return [Action(Kind.UNKNOWN, "shell", reason="nested_too_deeply")]
     settle_endings(parts, step, reader.pipefail)
     actions = [action for part in parts for action in part.actions]
-    submit = next((index for index, action in enumerate(actions) if action.kind is Kind.SUBMIT), None)
-    if submit is not None:  # what follows the mark only prints the patch
-        actions = [action for index, action in enumerate(actions) if index <= submit or action.kind is not Kind.VIEW]
+    if "FINAL_OUTPUT" in step.command:  # what follows the mark only prints the patch
+        mark = next((index for index, action in enumerate(actions) if action.kind is Kind.SUBMIT), len(actions))
+        actions[mark:] = [action for action in actions[mark:] if action.kind is not Kind.VIEW]
     return actions or [Action(Kind.HOUSEKEEPING, "comment", status=Status.OK)]
 
 
@@ -115,15 +117,16 @@ def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action
 
 
 def _signs(step: Step) -> list[str]:
-    result = step.result or ""
-    ran = any(map(runs_code, step.actions))  # a viewed file may quote any error
-    found = {
-        "missing_module": ran and any(sign in result for sign in _MISSING_MODULE),
-        "missing_command": any(action.reason == "command_not_found" for action in step.actions),
-        "install": any(action.kind is Kind.INSTALL for action in step.actions),
-        "timeout": step.timed_out,
-    }
-    return [sign for sign, present in found.items() if present]
+    signs = {"timeout"} if step.timed_out else set()
+    for action in step.actions:
+        if action.reason == "command_not_found":
+            signs.add("missing_command")
+        if runs_code(action):  # a viewed file may quote any error
+            if action.kind is Kind.INSTALL:
+                signs.add("install")
+            if any(sign in (step.result or "") for sign in _MISSING_MODULE):
+                signs.add("missing_module")
+    return sorted(signs)
 
 
 def add_actions(run: Run, rules: ToolRules) -> None:
@@ -135,10 +138,9 @@ def add_actions(run: Run, rules: ToolRules) -> None:
             step.actions = [Action(Kind.THINK, "think", status=Status.OK)]
             continue
         if step.cwd or not run.shell_persists:
-            space.cwd = "."
-            space.cwd = space.path(step.cwd or ".")
+            space.cwd = resolve(step.cwd, ".", run.root) if step.cwd else "."
         step.actions = _call_actions(step, space, rules)
         step.signs = _signs(step)
         for action in step.actions:
-            if action.status is Status.OK and (action.kind in (Kind.VIEW, Kind.SEARCH) or action.change == "modify"):
+            if action.paths and action.status is Status.OK and (action.kind in _READING or action.change == "modify"):
                 space.seen.update(action.paths)

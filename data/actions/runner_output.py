@@ -34,16 +34,17 @@ _SOME_PASSED = re.compile(
 _FAILED_TEST = re.compile(
     r"^(?:FAILED \S+::|FAIL: \w|--- FAIL: |\S+::\S+ FAILED|=+ FAILURES =+|AssertionError\b)", re.MULTILINE
 )
-_NEVER_STARTED = re.compile(
-    r"errors? during collection|ImportError while (?:loading|importing)|unittest\.loader\._FailedTest"
-    r"|no tests ran|= \d+ deselected(?:, \d+ warnings?)? in|ERROR: (?:file or directory )?not found"
-    r"|error: unrecognized arguments|No tests found"
-    r"|No test files found|\[(?:build|setup) failed\]|could not compile|COMPILATION ERROR|Test suite failed to run"
+_NEVER_STARTED = (
+    *(" during collection", "ImportError while loading", "ImportError while importing", "loader._FailedTest"),
+    *("no tests ran", "/ 0 selected", "ERROR: file or directory not found", "ERROR: not found"),
+    *("error: unrecognized arguments", "No tests found", "No test files found", "Test suite failed to run"),
+    *("[build failed]", "[setup failed]", "could not compile", "COMPILATION ERROR"),
 )
-_MISSING = re.compile(
-    r"No module named|Cannot find module|command not found|can't open file|: No such file or directory"
-    r"|^(?:ImportError|SyntaxError|IndentationError)\b|Missing script|reporter not found|ImproperlyConfigured",
-    re.MULTILINE,
+_ALL_DESELECTED = re.compile(r"= \d+ deselected(?:, \d+ warnings?)? in")
+_MISSING = (
+    *("No module named", "Cannot find module", "command not found", "can't open file", ": No such file or directory"),
+    *("\nImportError", "\nSyntaxError", "\nIndentationError", "ImproperlyConfigured"),
+    *("Missing script", "reporter not found"),
 )
 CRASH = re.compile(
     r"^Traceback \(most recent call last\)|^(?:Syntax|Indentation)Error: |^panic: |^Exception in thread ", re.MULTILINE
@@ -64,12 +65,13 @@ def summaries(output: str) -> list[Status]:
 
 def could_not_start(output: str) -> bool:
     """Whether the run broke before its tests, unless others of them ran."""
-    if _NEVER_STARTED.search(output[-6000:]):
+    ending = output[-1500:]
+    if any(sign in output for sign in _NEVER_STARTED) or _ALL_DESELECTED.search(ending):
         ran = re.search(r"\b[1-9]\d* (?:passed|passing|failed)\b(?!, \d+ total)|^Ran (\d+) tests", output, re.MULTILINE)
         return not ran or bool(
             ran[1] and int(ran[1]) <= len(re.findall(r"^ERROR: .*_FailedTest", output, re.MULTILINE))
         )
-    return bool(_MISSING.search(output[-1500:])) and not _SUMMARY.search(output) and not _FAILED_TEST.search(output)
+    return any(sign in ending for sign in _MISSING) and not _SUMMARY.search(output) and not _FAILED_TEST.search(output)
 
 
 def verdict_from_output(output: str) -> Status:

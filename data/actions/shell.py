@@ -11,6 +11,7 @@ from tree_sitter import Language, Node, Parser
 
 _HEREDOC = re.compile(rb"""<<(-?)[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\?([^\s;&|<>()'"]+))""")
 _LINE_END = re.compile(rb"(?<!\\)\n")
+_PLAIN_COMMAND = re.compile(r"[\w./=:,+-][\w./=:,+ -]*").fullmatch
 _PLAIN = re.compile(r"[\w./=:,+-]+").fullmatch
 _ESCAPED_IN_STRING = r'\\([$`"\\])'
 _HEREDOC_FILE = "/__heredoc__/"
@@ -103,7 +104,7 @@ class _Flattener:
         if kind == "command":
             self._command(node)
         elif kind in _SEQUENCES:
-            self._sequence(node)
+            self.sequence(node)
         elif kind == "redirected_statement":
             self._redirected(node)
         elif kind == "subshell":
@@ -129,12 +130,14 @@ class _Flattener:
         self.commands.append(Command(words, scope=self._scope, exit_hidden=self._hidden))
         return self.commands[-1]
 
-    def _sequence(self, node: Node) -> None:
+    def sequence(self, node: Node) -> None:
         pending = node.children[::-1]
         while pending:
             child = pending.pop()
             kind = child.type
-            if kind == "list":  # nested once for every &&, so not by recursion
+            if kind == "command":
+                self._command(child)
+            elif kind == "list":  # nested once for every &&, so not by recursion
                 pending.extend(child.children[::-1])
             elif kind in _OPERATORS:
                 if self.commands:
@@ -147,7 +150,7 @@ class _Flattener:
         if subshell:
             self._scope += (node.start_byte,)
         self._hidden |= hidden
-        self._sequence(node)
+        self.sequence(node)
         self._scope, self._hidden = outer
 
     def _assign(self, node: Node) -> None:
@@ -156,6 +159,10 @@ class _Flattener:
             self._variables[self._text(name)] = self._words(value)
 
     def _command(self, node: Node) -> None:
+        text = self._text(node)
+        if _PLAIN_COMMAND(text) and "=" not in (plain := text.split())[0] and plain[0] not in self._functions:
+            self._add(plain)  # nothing quoted or expanded, so its words need no walk
+            return
         words: list[str] = []
         redirects = []
         for child in node.named_children:
@@ -257,9 +264,9 @@ def decode_escapes(text: str) -> str:
 
 
 def parse_shell(text: str) -> list[Command]:
-    source, heredocs = _lift_heredocs(text.encode())
+    source, heredocs = _lift_heredocs(text.encode()) if "<<" in text else (text.encode(), [])
     flattener = _Flattener(source, heredocs)
-    flattener.visit(_parser().parse(source).root_node)
+    flattener.sequence(_parser().parse(source).root_node)
     return flattener.commands
 
 

@@ -20,7 +20,7 @@ class Workspace:
         return resolve(word, self.cwd, self.root)
 
     def paths(self, words: Iterable[str]) -> list[str]:
-        return [self.path(word) for word in words if is_literal(word)]
+        return [resolve(word, self.cwd, self.root) for word in words if is_literal(word)]
 
     def write(self, path: str, text: str | None, append: bool = False) -> None:
         if not append and path not in self.seen:

@@ -9,8 +9,9 @@ from data.readers.transcript import Call, Transcript, charge, function_calls, re
 from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name, settings_of
 from data.record import Step
 
-_FENCE = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+_FENCE = re.compile(r"```(?:bash|mswea_bash_command)\s*\n([^\n]*(?:\n(?!```)[^\n]*)*+)\n```")
 _RETURN_CODE = re.compile(r"<returncode>(-?\d{1,9})</returncode>")
+_PLAIN_RESULT = re.compile(r"<returncode>(-?\d{1,9})</returncode>\n<output>\n")
 _TIMEOUT = re.compile(r"(?:The last command <command>|<exception>).*?timed out", re.DOTALL)
 _FORMAT_COMPLAINT = "Please always provide EXACTLY ONE action"
 
@@ -35,6 +36,9 @@ def _unwrap(step: Step, extra: Any) -> None:
             fields = parse_json(text)
         except Unreadable:  # a custom template that only looks like JSON; its text is kept as it is
             fields = None
+    if fields is None and (plain := _PLAIN_RESULT.match(text)) and text.endswith("</output>"):  # nearly all
+        step.exit_code, step.result = int(plain[1]), text[plain.end() : -len("</output>")]
+        return
     if fields is None:
         code = _RETURN_CODE.search(text)
         clipped = "<output_head>" in text.partition("<output>")[0]
@@ -53,13 +57,15 @@ def _add_reply(transcript: Transcript, message: Any, position: int, following: A
     text, extra = as_text(message.get("content")), message.get("extra")
     calls, thought, rejected = function_calls(message), reasoning_and_text(message), False
     if not calls:
-        commands = [action["command"] for action in dig(extra, "actions") or []] or _FENCE.findall(text)
+        pieces = _FENCE.split(text)
+        commands = [action["command"] for action in dig(extra, "actions") or []] or pieces[1::2]
         answer = as_text(dig(following, "content"))
         ran = bool(dig(extra, "actions") or _RETURN_CODE.match(answer))
         # v1 runs a reply only if it holds exactly one fence, but stores it either way.
         rejected = answer.startswith(_FORMAT_COMPLAINT) or not (ran or len(commands) == 1)
         if not rejected:
-            calls, thought = ([Call("bash", command.strip()) for command in commands], _FENCE.sub("", thought).strip())
+            calls = [Call("bash", command.strip()) for command in commands]
+            thought = (thought.removesuffix(text) + "".join(pieces[::2])).strip()
     steps = transcript.turn(text, position, calls, thought)
     steps[0].executed = not rejected
     charge(steps[0], dig(extra, "response", "usage"), dig(extra, "cost"))
@@ -90,4 +96,14 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     run.cost = as_float(dig(info, "model_stats", "instance_cost"))
     run.root = as_text(dig(info, "config", "environment", "cwd"))
     run.settings = settings_of(info.get("config")) | settings_of({"version": info.get("mini_version")})
+    # Without `extra.response`, which repeats each reply and is half of the file.
+    marks = [
+        (
+            message.get("content"),
+            message.get("tool_calls"),
+            dig(message, "extra", "timestamp") or dig(message, "extra", "response", "id"),
+        )
+        for message in messages
+    ]
+    transcript.evidence = [info, marks]
     yield transcript

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from data.readers.values import as_float, as_int, as_text, dig, total
 from data.record import Grading, Message, Run, Step
@@ -13,8 +12,7 @@ _REPOSITORY = re.compile(r"(?:instance_)?([\w.-]+?)__([\w.-]+?)(?:\.[0-9a-f]{8}\
 _UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     tool: str
     arguments: Any
     call_id: Any = ""
@@ -42,7 +40,7 @@ class Transcript:
         self.say("assistant", content, position)
         self._turns += 1
         self._last_turn = []
-        steps = [self.add_call(call) for call in calls or [Call("", "")]]
+        steps = list(map(self.add_call, calls or [Call("", "")]))
         steps[0].thought = self.run.messages[-1].text if thought is None else thought
         return steps
 
