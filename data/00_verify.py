@@ -8,11 +8,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from data.actions.tool_rules import load_rules
-from data.decoding import read_entries
-from data.discovery import Skip, Source, discover
+from data.bundles import CUSTOM, Source
+from data.containers import read_entries
+from data.discovery import discover
+from data.found import FoundReport, FoundRun, Skip
 from data.inputs import choose_inputs
-from data.parsing import FoundReport, FoundRun, SideFile, parse_source
+from data.loading import rules_for
+from data.parsing import parse_source
+from data.user_parser import reads_whole_paths
 from trajlab.input_arguments import add_input_arguments
 from trajlab.job import Job
 from trajlab.stage import Stage
@@ -28,7 +31,7 @@ def sample(sources: list[Source], depth: int) -> list[Source]:
     chance = random.Random(SEED)
     groups: dict[tuple[str, ...], list[Source]] = {}
     for source in sources:
-        file = source.files[0]
+        file = source.top or source.files[0]
         groups.setdefault((*file.parent.parts[depth : depth + 1], file.suffix), []).append(source)
     picked = [
         source for group in groups.values() for source in chance.sample(group, min(len(group), SOURCES_PER_FOLDER))
@@ -45,35 +48,38 @@ def outline(value: Any, depth: int = 0) -> str:
     return "null" if value is None else type(value).__name__
 
 
-def show_fields(job: Job, found: FoundRun) -> None:
+def show_fields(job: Job, found: FoundRun, source: Source) -> None:
     run = found.run
-    value = next(entry.value for entry in read_entries(Path(run.source)) if not entry.problem)
     job.log.heading(f"Fields of the {run.format} format")
     job.log.say(
         f"From {run.source}, read as {count(len(run.steps), 'step')} and {count(len(run.messages), 'message')}."
     )
+    stored_at = dict(zip(source.files, source.stored_at, strict=True)).get(file := Path(run.source))
+    if stored_at is None or run.format == "custom" or source.kind == CUSTOM:
+        return
+    value = next(entry.value for entry in read_entries(file, stored_at) if not entry.problem)
     fields = value if isinstance(value, dict) else {"(top level)": value}
     job.log.table({"field": name, "holds": shorten(outline(item), 90)} for name, item in fields.items())
 
 
 def run(job: Job) -> None:
     inputs = choose_inputs(job)
-    rules = load_rules(inputs.tools)
+    rules = rules_for(inputs)
     tally: Counter[str] = Counter()
     problems: list[Skip] = []
-    examples: dict[str, FoundRun] = {}
+    examples: dict[str, tuple[FoundRun, Source]] = {}
     listed = 0
     for given in inputs.paths:
-        listing = discover(given.path)
+        listing = discover(given.path, job.out, reads_whole_paths(inputs.parser))
         listed += len(listing.sources)
         problems += listing.skipped
         for source in sample(listing.sources, len(given.path.parts)):
             kinds = set()
-            for _, found in zip(range(FINDS_PER_SOURCE), parse_source(source, rules), strict=False):
+            for _, found in zip(range(FINDS_PER_SOURCE), parse_source(source, rules, inputs.parser), strict=False):
                 if isinstance(found, FoundRun):
-                    examples.setdefault(found.run.format, found)
+                    examples.setdefault(found.run.format, (found, source))
                     kinds.add(f"runs: {found.run.format}")
-                elif isinstance(found, FoundReport | SideFile):
+                elif not isinstance(found, Skip):
                     kinds.add("report" if isinstance(found, FoundReport) else "side file")
                 else:
                     problems.append(found)
@@ -87,7 +93,7 @@ def run(job: Job) -> None:
             ({"source": skip.source, "line": skip.line, "reason": skip.reason} for skip in problems), limit=40
         )
     for _, example in sorted(examples.items()):
-        show_fields(job, example)
+        show_fields(job, *example)
     job.log.heading("How to read this")
     job.log.say(
         "This is a quick look at a sample. Stage 01 reads every file, and lists each one that it cannot read."

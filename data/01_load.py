@@ -10,9 +10,10 @@ from typing import Any
 
 from data.health import SIGNS, log_caveats
 from data.inputs import choose_inputs
-from data.loading import Loaded, load
-from data.outcomes import CONFLICT, shared_verdicts
-from data.store import INDEX, SHARDS, Listed, drop_unused_shards, write_index
+from data.loading import Loaded, listed, load
+from data.outcomes import shared_verdicts, unmatched_ids
+from data.reports import CONFLICT, NOT_LISTED
+from data.store import INDEX, drop_unused, write_index
 from data.systems import RunRow
 from trajlab.input_arguments import add_input_arguments
 from trajlab.job import Job
@@ -23,29 +24,34 @@ RUN_COLUMNS = (
     *("run_id", "agent_system", "instance_id", "task_key", "scaffold", "model", "resolved", "total_steps", "source"),
     *("repository", "attempt", "batch", "variant", "format", "detail", "exit_status"),
     *("input_tokens", "output_tokens", "cost", "outcome_source", "outcome_reason", "copy_of"),
-    *("executed_calls", "unclassified_calls", "rejected_turns", *(f"{sign}_steps" for sign in SIGNS)),
+    *(
+        "executed_calls",
+        "unclassified_calls",
+        "rejected_turns",
+        "test_runs",
+        "unstarted_tests",
+        *(f"{sign}_steps" for sign in SIGNS),
+    ),
 )
 SKIP_COLUMNS = ("source", "reason", "line", "agent_system", "empty_run")
 MAX_LISTED = 200  # in the log; the tables have them all
 
 
-def listed(run: RunRow) -> Listed:
-    shard, row = run["tests"] or ("", 0)
-    place = {
-        name: run[name] for name in ("run_id", "shard", "row", "agent_system", "attempt", "batch", "source", "detail")
-    }
-    return Listed(**place, resolved=run["resolved"], reason=run["outcome_reason"], tests_shard=shard, tests_row=row)
-
-
 def file_roles(loaded: Loaded) -> Iterator[dict[str, Any]]:
+    kept = Counter(run["source"] for run in loaded.runs)
     for summary in loaded.summaries:
-        runs = Counter(run["source"] for run in summary.runs)
+        runs = {run["source"]: kept[run["source"]] for run in summary.runs if kept[run["source"]]}
         roles = dict.fromkeys((skip["source"] for skip in summary.skipped), "skipped")
-        roles |= dict.fromkeys(summary.side_files, "side file")
+        roles |= dict.fromkeys(summary.side_files, "side file") | dict.fromkeys(summary.patches, "predictions")
         roles |= dict.fromkeys((report["file"] for report in summary.reports), "report") | dict.fromkeys(runs, "runs")
         for file in summary.files:
-            yield {"source": file, "role": roles.get(file, "part of a run" if runs else "skipped"), "runs": runs[file]}
-    yield from ({"source": str(folder), "role": "side folder", "runs": 0} for folder in loaded.side_folders)
+            yield {
+                "source": file,
+                "role": roles.get(file, "part of a run" if summary.runs else "skipped"),
+                "runs": runs.get(file, 0),
+            }
+    yield from ({"source": str(archive), "role": "archive", "runs": 0} for archive in loaded.archives)
+    yield from ({"source": str(folder), "role": "not entered", "runs": 0} for folder in loaded.side_folders)
 
 
 def attribute_skips(loaded: Loaded) -> None:
@@ -99,6 +105,13 @@ def log_outcomes(job: Job, runs: list[RunRow]) -> None:
         job.log.say("They never count as failed. Put a report beside the runs, or pass --eval_report FILE.")
     if conflicts := [run["instance_id"] for run in unknown if run["outcome_reason"].startswith(CONFLICT)]:
         job.finding(f"Reports disagree on {count(len(conflicts), 'run')}, such as {', '.join(conflicts[:5])}.")
+    inferred = Counter(
+        (run["agent_system"], run["outcome_source"]) for run in runs if run["outcome_reason"] == NOT_LISTED
+    )
+    job.log.bullets(
+        f"{system}: {number} count as failed because {file} lists only successes."
+        for (system, file), number in sorted(inferred.items())
+    )
     for file, number in shared_verdicts(runs).items():
         job.finding(
             f"{file} has one verdict for each task, but grades {number} runs that share tasks. "
@@ -106,13 +119,29 @@ def log_outcomes(job: Job, runs: list[RunRow]) -> None:
         )
 
 
+def log_unmatched(job: Job, unmatched: list[dict[str, str]]) -> None:
+    by_report: dict[str, list[str]] = {}
+    for row in unmatched:
+        by_report.setdefault(row["source"], []).append(row["instance_id"])
+    if by_report:
+        job.log.heading("Graded ids that match no run")
+        rows = (
+            {"report": file, "ids": len(names), "such as": ", ".join(names[:3])} for file, names in by_report.items()
+        )
+        job.log.table(rows, MAX_LISTED, "files/unmatched_ids.csv")
+        job.log.say(
+            "files/unmatched_ids.csv has them all. Their logs are missing, or their ids are spelled another way."
+        )
+
+
 def run(job: Job) -> None:
     inputs = choose_inputs(job)
-    loaded = load(job, inputs)
+    loaded = load(inputs, job.out, job.args.workers)
     runs, files = loaded.runs, list(file_roles(loaded))
+    unmatched = unmatched_ids(runs, loaded.summaries)
     attribute_skips(loaded)
     if inputs.demo:  # so that its tables do not depend on where the output folder lies
-        for row in (*runs, *files):
+        for row in (*runs, *files, *unmatched):
             for column in row.keys() & {"source", "outcome_source"}:
                 row[column] = row[column].removeprefix(str(inputs.paths[0].path.parent) + os.sep)
 
@@ -120,15 +149,20 @@ def run(job: Job) -> None:
     job.write_table("runs.csv", runs, RUN_COLUMNS)
     job.write_table("skipped.csv", loaded.skipped, SKIP_COLUMNS)
     job.write_table("sources.csv", files)
-    job.after_commit(lambda: drop_unused_shards(job.out / SHARDS, {summary.key for summary in loaded.summaries}))
+    job.write_table("unmatched_ids.csv", unmatched, ("source", "instance_id"))
+    used = {summary.key for summary in loaded.summaries} | {folder.name for folder in loaded.archives.values()}
+    job.after_commit(lambda: drop_unused(job.out, used))
 
     systems, graded = {run["agent_system"] for run in runs}, sum(run["resolved"] is not None for run in runs)
     job.finding(
         f"Loaded {count(len(runs), 'run')} of {count(len(systems), 'system')}, {graded:,} with a known outcome; "
         f"{len(loaded.skipped):,} files or lines skipped."
     )
+    for path in loaded.empty_paths:
+        job.finding(f"No run was read from {path}, so it is in no result.")
     log_systems(job, runs)
     log_outcomes(job, runs)
+    log_unmatched(job, unmatched)
     job.log.heading("Input files")
     job.log.table(
         {"role": role, "files": number} for role, number in sorted(Counter(file["role"] for file in files).items())
@@ -143,13 +177,17 @@ def run(job: Job) -> None:
         shown = ({name: skip.get(name) for name in ("source", "line", "reason")} for skip in loaded.skipped)
         job.log.table(shown, MAX_LISTED, "files/skipped.csv")
         job.log.say(
-            "None of these is in any result. If they failed more often than the rest, success rates are too high."
+            "A skipped file is in no result. Where only a line is named, the rest of its file was read. "
+            "If they failed more often than the rest, success rates are too high."
         )
     log_caveats(job.log, runs)
 
 
 STAGE = Stage(
-    __file__, run, writes=(INDEX, "runs.csv", "skipped.csv", "sources.csv"), add_arguments=add_input_arguments
+    __file__,
+    run,
+    writes=(INDEX, "runs.csv", "skipped.csv", "sources.csv", "unmatched_ids.csv"),
+    add_arguments=add_input_arguments,
 )
 
 if __name__ == "__main__":

@@ -1,24 +1,43 @@
-"""From a file's bytes to JSON values. A JSONL file is streamed line by line."""
+"""From a file's bytes to JSON values or text. A JSONL file is streamed line by line."""
 
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
 
+from data import limits
+from data.limits import Unreadable
 from trajlab.text import encodable
 
+LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ - ")  # of Python's logging
+_JSON_START = re.compile(rb"\{|\[(?![A-Za-z])")
 _LOOKAHEAD = 20  # lines searched for a whole JSON object after a bad first line
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
-class Unreadable(Exception):
-    """The message is the reason to show the user."""
+class Text:
+    """A file that is not JSON. Only its head is read until a reader wants the whole."""
+
+    def __init__(self, head: bytes, rest: BinaryIO) -> None:
+        self._raw, self._rest = head + rest.read(1 << 16), rest
+        self._whole: str | None = None
+        self.head = self._raw.decode(errors="replace")
+
+    def whole(self) -> str:
+        if self._whole is None:
+            raw = self._raw + _read_rest(self._rest)
+            try:
+                self._whole = raw.decode()
+            except UnicodeDecodeError:  # what spreadsheets on Windows write
+                self._whole = raw.decode("cp1252", errors="replace")
+        return self._whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +105,8 @@ def _encoding(head: bytes) -> str | None:
     return "utf-16-be" if len(head) >= 4 and head[1] and head[3] and not head[0] and not head[2] else None
 
 
-def as_utf8(stream: BinaryIO) -> BinaryIO:
-    """The stream without its byte-order mark, recoded if it is UTF-16."""
-    head = stream.read(4)
-    stream.seek(0)
+def as_utf8(stream: BinaryIO, head: bytes) -> BinaryIO:
+    """The stream without its byte-order mark, recoded if it is UTF-16. `head` is its first four bytes."""
     if encoding := _encoding(head):
         return io.BufferedReader(_Recoder(io.TextIOWrapper(stream, encoding, newline="")))
     if head.startswith(codecs.BOM_UTF8):
@@ -97,8 +114,23 @@ def as_utf8(stream: BinaryIO) -> BinaryIO:
     return stream
 
 
-def _is_object(line: bytes) -> bool:
-    if not (line.startswith(b"{") and line.rstrip().endswith(b"}")):
+def _read_rest(stream: BinaryIO) -> bytes:
+    blocks, size = [], 0
+    while block := stream.read(1 << 20):
+        blocks.append(block)
+        limits.check_value_size(size := size + len(block))
+    return b"".join(blocks)
+
+
+def _lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    while line := stream.readline(limits.MAX_VALUE_BYTES + 1):
+        limits.check_value_size(len(line))
+        yield (number := number + 1), line
+
+
+def _is_whole(line: bytes) -> bool:
+    if not (line.startswith((b"{", b"[{")) and line.rstrip().endswith((b"}", b"}]"))):
         return False
     try:
         parse_json(line)
@@ -115,34 +147,44 @@ def _jsonl(lines: Iterable[tuple[int, bytes]], file: Path) -> Iterator[Entry]:
             yield Entry(None, file, number, str(problem))
 
 
-def _entries(stream: BinaryIO, file: Path) -> Iterator[Entry]:
-    lines = ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
-    head = list(islice(lines, 2))
-    if not head:
+def _is_binary(start: bytes) -> bool:
+    text = start.decode(errors="replace")
+    return "\0" in text or text.count("\ufffd") > len(text) / 10
+
+
+def text_entries(stream: BinaryIO, file: Path, size: int = 0) -> Iterator[Entry]:
+    """`size` is the file's, where known, so that one too large is refused unread."""
+    numbered = _lines(stream)
+    consumed: list[bytes] = []
+    head: list[tuple[int, bytes]] = []
+
+    def look_ahead() -> bool:
+        for number, line in numbered:
+            consumed.append(line)
+            if not line.isspace():
+                head.append((number, line))
+                return True
+        return False
+
+    if not look_ahead():
         raise Unreadable("empty file")
-    first = head[0][1].strip() if len(head) > 1 else head[0][1][:5000].lstrip()  # one line may be the whole file
+    first = head[0][1][:5000].strip()
     if first.startswith(b"version https://git-lfs"):
         raise Unreadable("Git LFS pointer, not the data: run `git lfs pull`")
-    if len(head) > 1 and first not in (b"{", b"["):
+    if first not in (b"{", b"[") and not LOG_LINE.match(first.decode(errors="replace")) and look_ahead():
         # Programs print warnings before their JSON lines, and a file may start with a cut line.
-        while not (found := _is_object(head[-1][1]) or _is_object(first)) and len(head) < _LOOKAHEAD:
-            if (following := next(lines, None)) is None:
+        found = _is_whole(head[0][1])
+        while not (found := found or (not first.startswith(b"[") and _is_whole(head[-1][1]))):
+            if len(head) >= _LOOKAHEAD or not look_ahead():
                 break
-            head.append(following)
-        if found and not first.startswith(b"[{"):
-            yield from _jsonl(chain(head, lines), file)
+        if found:
+            yield from _jsonl(chain(head, (pair for pair in numbered if not pair[1].isspace())), file)
             return
-    if not first.startswith((b"{", b"[")):
-        binary = b"\0" in first or "\ufffd" in first[:4000].decode(errors="replace")[:-1]
-        raise Unreadable("undecodable: binary data, not text" if binary else "unknown format: not JSON")
-    pieces = [*(line for _, line in head), stream.read()]
-    yield Entry(parse_json(b"".join(filter(None, pieces))), file)
-
-
-def read_entries(file: Path) -> Iterator[Entry]:
-    """Raises Unreadable where the file as a whole is at fault."""
-    try:
-        with file.open("rb", buffering=1 << 18) as stream:
-            yield from _entries(as_utf8(stream), file)
-    except OSError as error:
-        raise Unreadable(f"unreadable: {error.strerror or error}") from error
+    if _JSON_START.match(first):
+        limits.check_value_size(size)
+        rest = stream.read() if size else _read_rest(stream)
+        yield Entry(parse_json(b"".join(filter(None, (*consumed, rest)))), file)
+    elif _is_binary(first):
+        raise Unreadable("undecodable: binary data, not text")
+    else:
+        yield Entry(Text(b"".join(consumed), stream), file)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from data.record import Kind, Run
+from data.record import CUT_SHORT, Kind, Run, Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 MAX_UNCLASSIFIED = 0.05
 MAX_REJECTED = 0.10
 MAX_MISSING_MODULES = 0.5  # most systems meet one now and then
+MAX_UNSTARTED_TESTS, MIN_TEST_RUNS = 0.5, 10
 SIGNS = ("missing_module", "missing_command", "install", "timeout")
 
 
 def health_counts(run: Run) -> dict[str, int]:
     calls = [step for step in run.steps if step.is_call]
     signs = Counter(sign for step in calls for sign in step.signs)
+    tests = [action.status for step in calls for action in step.actions if action.kind is Kind.TEST]
     return {
+        "test_runs": len(tests),
+        "unstarted_tests": tests.count(Status.COULD_NOT_RUN),
         "total_steps": len(run.steps),
         "executed_calls": len(calls),
         "unclassified_calls": sum(any(action.kind is Kind.UNKNOWN for action in step.actions) for step in calls),
@@ -40,6 +44,7 @@ def caveats(runs: Iterable[dict[Any, Any]]) -> dict[str, list[str]]:
             {name: run[name] for name in ("total_steps", "executed_calls", "unclassified_calls", "rejected_turns")}
         )
         counts.update(runs=1, missing=run["missing_module_steps"] > 0, copies=bool(run["copy_of"]))
+        counts.update(cut=run["exit_status"] == CUT_SHORT, tests=run["test_runs"], unstarted=run["unstarted_tests"])
     found: dict[str, list[str]] = {}
     for system, counts in sorted(sums.items()):
         notes = []
@@ -49,6 +54,10 @@ def caveats(runs: Iterable[dict[Any, Any]]) -> dict[str, list[str]]:
             notes.append(f"{share:.0%} of its steps are replies that the scaffold rejected")
         if (share := counts["missing"] / counts["runs"]) > MAX_MISSING_MODULES:
             notes.append(f"{share:.0%} of its runs hit a missing module, so its environment may be broken")
+        if counts["tests"] >= MIN_TEST_RUNS and (share := counts["unstarted"] / counts["tests"]) > MAX_UNSTARTED_TESTS:
+            notes.append(f"{share:.0%} of its test runs could not start, so its environment may be broken")
+        if counts["cut"]:
+            notes.append(f"{counts['cut']} of its logs end without their closing event, so they may lack steps")
         if counts["copies"]:
             notes.append(f"{counts['copies']} of its runs are exact copies of other runs")
         if notes:

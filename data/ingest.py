@@ -8,9 +8,10 @@ from typing import Any
 import orjson
 
 from data.actions.tool_rules import ToolRules
-from data.discovery import Skip, Source
+from data.bundles import Source
+from data.found import EmptyRun, FoundPatches, FoundReport, FoundRun, SideFile, Skip
 from data.health import health_counts
-from data.parsing import EmptyRun, FoundReport, FoundRun, SideFile, parse_source
+from data.parsing import parse_source
 from data.record import Run
 from data.shards import ShardWriter, encode
 from data.store import FORMAT_VERSION
@@ -18,7 +19,7 @@ from trajlab.files import digest
 
 _RUN_FIELDS = (
     *("run_id", "instance_id", "task_key", "repository", "scaffold", "model", "variant", "format", "detail"),
-    *("exit_status", "input_tokens", "output_tokens", "cost", "source"),
+    *("exit_status", "input_tokens", "output_tokens", "cost", "source", "session_id"),
 )
 
 
@@ -29,21 +30,29 @@ class Summary:
     key: str
     files: list[str]
     runs: list[dict[str, Any]] = field(default_factory=list)
-    # Each holds `file`, `per_instance`, `only_successes`, and `verdicts`: id -> [resolved, reason, row of its tests]
+    # Each holds `file`, `per_instance`, `only_successes`, and `verdicts`: id -> [resolved, reason, index of its tests]
     reports: list[dict[str, Any]] = field(default_factory=list)
+    patches: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # file -> id -> [is empty, index]
     side_files: list[str] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
     shard_bytes: int = 0
     reused: bool = False
 
 
-def code_key(rules: ToolRules) -> str:
-    """Changes with anything that could change a parse: the modules of `data`, and the tool rules."""
+def code_key(rules: ToolRules, parser: Path | None) -> str:
+    """Changes with anything that could change a parse: the modules of `data`, the tool rules, the user's parser."""
     modules = sorted(file for file in Path(__file__).parent.rglob("*.py") if not file.name[0].isdigit())
     relevant = [
         file for file in modules if file.name not in ("features.py", "phases.py") and file.parent.name != "demo"
     ]
-    return digest(b"".join([f"{FORMAT_VERSION} {rules}".encode(), *(file.read_bytes() for file in relevant)]))
+    return digest(
+        b"".join(
+            [
+                f"{FORMAT_VERSION} {rules}".encode(),
+                *(file.read_bytes() for file in (*relevant, *filter(None, [parser]))),
+            ]
+        )
+    )
 
 
 def _state(file: Path) -> tuple[object, ...]:
@@ -55,14 +64,16 @@ def _state(file: Path) -> tuple[object, ...]:
 
 
 def _run_row(run: Run) -> dict[str, Any]:
-    empty_patch = run.patch is not None and not run.patch.strip()
+    empty_patch = None if run.patch is None else not run.patch.strip()
     return {name: getattr(run, name) for name in _RUN_FIELDS} | health_counts(run) | {"empty_patch": empty_patch}
 
 
-def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules) -> list[Any]:
-    """Returns the per-test results of the source's reports."""
-    tests: list[Any] = []
-    for found in parse_source(source, rules):
+def _parse_into(
+    summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules, parser: Path | None
+) -> list[Any]:
+    """Returns what is attached to other sources' runs: per-test results and patches."""
+    attached: list[Any] = []
+    for found in parse_source(source, rules, parser):
         match found:
             case FoundRun(run, grading):
                 row = writer.add(encode(run, grading))
@@ -72,15 +83,19 @@ def _parse_into(summary: Summary, writer: ShardWriter, source: Source, rules: To
             case FoundReport(file, report):
                 verdicts = {}
                 for name, verdict in report.verdicts.items():
-                    verdicts[name] = [verdict.resolved, verdict.reason, len(tests) if verdict.tests else None]
-                    tests += [verdict.tests] if verdict.tests else []
+                    verdicts[name] = [verdict.resolved, verdict.reason, len(attached) if verdict.tests else None]
+                    attached += [verdict.tests] if verdict.tests else []
                 flags = {"per_instance": report.per_instance, "only_successes": report.only_successes}
                 summary.reports.append({"file": str(file), "verdicts": verdicts, **flags})
+            case FoundPatches(file, patches):
+                for name, patch in patches.items():
+                    summary.patches.setdefault(str(file), {})[name] = [not patch.strip(), len(attached)]
+                    attached.append(patch)
             case SideFile(file):
                 summary.side_files.append(str(file))
             case Skip():
                 summary.skipped.append(asdict(found) | {"empty_run": isinstance(found, EmptyRun)})
-    return tests
+    return attached
 
 
 def _stored(summary_file: Path, shard: Path) -> Summary | None:
@@ -91,19 +106,19 @@ def _stored(summary_file: Path, shard: Path) -> Summary | None:
         return None
 
 
-def ingest(source: Source, folder: Path, rules: ToolRules, code: str) -> Summary:
-    key = digest(ascii([code, *map(_state, source.files)]).encode())
+def ingest(source: Source, folder: Path, rules: ToolRules, parser: Path | None, code: str) -> Summary:
+    key = digest(ascii([code, source.kind, source.files, *map(_state, source.stored_at)]).encode())
     summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
     if summary := _stored(summary_file, shard):
         return summary
     summary = Summary(key, [str(file) for file in source.files])
     writer = ShardWriter(shard)
     try:
-        tests = _parse_into(summary, writer, source, rules)
+        attached = _parse_into(summary, writer, source, rules, parser)
     finally:
         writer.close()
-    if tests:
-        (folder / f"{key}.tests.json").write_bytes(orjson.dumps(tests))
+    if attached:
+        (folder / f"{key}.attached.json").write_bytes(orjson.dumps(attached))
     summary.shard_bytes = shard.stat().st_size if writer.rows else 0
     # Last, since a shard is used only if its summary is whole.
     summary_file.write_text(json.dumps(vars(summary)))

@@ -4,10 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from data import hub
 from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.job import Job
 
+HUB_FOLDER = "store/hub"
 DEMO_FOLDER = "demo_corpus"
 SYNTHETIC_MARK = "SYNTHETIC.txt"
 
@@ -24,6 +26,7 @@ class Inputs:
     reports: list[Named]
     tools: list[Path]
     demo: bool
+    parser: Path | None = None
 
     @property
     def synthetic(self) -> bool:
@@ -37,12 +40,14 @@ def _absolute(text: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
-def _named(argument: str) -> Named:
+def named(argument: str, out: Path) -> Named:
     name, equals, path = argument.partition("=")
     if not equals or os.path.exists(argument):  # a folder may be called `lr=0.1`
         name, path = "", argument
     if not path:
         raise UserError(f"{argument!r} names no path: write PATH or NAME=PATH")
+    if path.startswith("hf:") and not os.path.exists(path):
+        return Named(name, hub.fetch(path.removeprefix("hf:"), out / HUB_FOLDER))
     return Named(name, _absolute(path))
 
 
@@ -53,21 +58,30 @@ def _recorded(out: Path) -> Inputs | None:
             paths, reports = (
                 [Named(name, Path(path)) for name, path in given[key]] for key in ("paths", "eval_report")
             )
-            return Inputs(paths, reports, [Path(file) for file in given["tools"]], given["demo"])
+            return Inputs(
+                paths,
+                reports,
+                [Path(file) for file in given["tools"]],
+                given["demo"],
+                Path(given["parser"]) if given.get("parser") else None,
+            )
     return None
 
 
 def choose_inputs(job: Job) -> Inputs:
     """Settle the inputs, and record them in the manifest for later runs."""
     args, out = job.args, _absolute(str(job.out))
-    paths, reports = [_named(text) for text in args.paths], [_named(text) for text in args.eval_report]
+    paths, reports = [named(text, out) for text in args.paths], [named(text, out) for text in args.eval_report]
     tools, demo = [_absolute(text) for text in args.tools], args.demo
-    if paths and demo:
-        raise UserError("--demo takes no PATH: leave one of them out")
+    parser = _absolute(args.parser) if args.parser else None
+    if args.hub and not demo:
+        paths.append(Named("", hub.fetch_sample(out / HUB_FOLDER)))
+    if (paths or args.hub) and demo:
+        raise UserError("--demo takes no other input: leave one of them out")
     if not paths and not demo:
         earlier = _recorded(out) or Inputs([], [], [], demo=True)
         paths, demo = earlier.paths, earlier.demo
-        reports, tools = reports or earlier.reports, tools or earlier.tools
+        reports, tools, parser = reports or earlier.reports, tools or earlier.tools, parser or earlier.parser
     if demo:
         from data.demo.corpus import ensure_corpus
 
@@ -83,7 +97,8 @@ def choose_inputs(job: Job) -> Inputs:
         eval_report=[(given.name, str(given.path)) for given in reports],
         tools=[str(file) for file in tools],
         demo=demo,
+        parser=parser and str(parser),
     )
-    inputs = Inputs(paths, reports, tools, demo)
+    inputs = Inputs(paths, reports, tools, demo, parser)
     job.manifest.synthetic = inputs.synthetic
     return inputs

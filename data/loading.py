@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data.actions.tool_rules import load_rules
-from data.discovery import Source, discover
+from data.actions.tool_rules import ToolRules, load_rules
+from data.bundles import Source
+from data.discovery import discover
 from data.ingest import Summary, code_key, ingest
 from data.inputs import Inputs, Named
-from data.outcomes import ReportSet, join_outcome, report_sets
-from data.store import SHARDS
+from data.merging import drop_second_logs
+from data.outcomes import ReportSet, join_outcome, join_patch, report_sets
+from data.store import SHARDS, Listed
 from data.systems import RunRow, assign_systems
+from data.user_parser import load_parser, reads_whole_paths
 from trajlab.errors import UserError
-from trajlab.job import Job
+from trajlab.parallel import parallel_map
 
 
 @dataclass
@@ -21,6 +24,8 @@ class Loaded:
     runs: list[RunRow] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
     side_folders: list[Path] = field(default_factory=list)
+    archives: dict[Path, Path] = field(default_factory=dict)
+    empty_paths: list[Path] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
 
 
@@ -32,18 +37,19 @@ def _identity(file: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else file
 
 
-def _list_sources(inputs: Inputs, loaded: Loaded) -> dict[Named, list[Source]]:
+def _list_sources(inputs: Inputs, out: Path, loaded: Loaded) -> dict[Named, list[Source]]:
     """A file that two paths or a link lead to is read once, unless the user names it as two systems."""
     first_seen: dict[tuple[str, object], Path] = {}
     sources: dict[Named, list[Source]] = {}
     for given in inputs.paths:
-        listing = discover(given.path)
+        listing = discover(given.path, out, reads_whole_paths(inputs.parser))
+        loaded.archives |= listing.archives
         loaded.skipped += map(vars, listing.skipped)
         loaded.side_folders += listing.side_folders
         sources[given] = []
         for source in listing.sources:
-            file = source.files[0]
-            identity = (given.name, _identity(file))
+            file = source.top or source.files[0]
+            identity = (given.name, _identity(source.top or source.stored_at[0]))
             if identity not in first_seen:
                 first_seen[identity] = file
                 sources[given].append(source)
@@ -90,22 +96,48 @@ def _number_copies(runs: list[RunRow]) -> None:
         run["run_id"] += f".{seen[original]}" * (seen[original] > 1)
 
 
-def load(job: Job, inputs: Inputs) -> Loaded:
+def rules_for(inputs: Inputs) -> ToolRules:
+    return load_rules(inputs.tools, getattr(load_parser(inputs.parser), "TOOLS", {}) if inputs.parser else {})
+
+
+def _tell_tasks(runs: list[RunRow]) -> None:
+    """Each run gets the ids of its system and of all, by which a report is told to be about it."""
+    everyone = {run[key] for run in runs for key in ("instance_id", "task_key")}
+    systems: dict[str, set[str]] = {}
+    for run in runs:
+        run["system_tasks"], run["all_tasks"] = systems.setdefault(run["agent_system"], set()), everyone
+        run["system_tasks"].update((run["instance_id"], run["task_key"]))
+
+
+def load(inputs: Inputs, out: Path, workers: int) -> Loaded:
     loaded = Loaded()
-    rules = load_rules(inputs.tools)
-    run_sources = _list_sources(inputs, loaded)
-    report_sources = {given: discover(given.path).sources for given in inputs.reports}
+    rules = rules_for(inputs)
+    run_sources = _list_sources(inputs, out, loaded)
+    report_sources = {given: discover(given.path, out).sources for given in inputs.reports}
     everything = list(
         dict.fromkeys(source for group in (*run_sources.values(), *report_sources.values()) for source in group)
     )
-    folder = job.out / SHARDS
+    folder = out / SHARDS
     folder.mkdir(parents=True, exist_ok=True)
-    loaded.summaries = list(job.map(ingest, everything, folder, rules, code_key(rules), label="reading"))
+    loaded.summaries = list(
+        parallel_map(
+            ingest,
+            everything,
+            folder,
+            rules,
+            inputs.parser,
+            code_key(rules, inputs.parser),
+            workers=workers,
+            label="reading",
+        )
+    )
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(everything, loaded.summaries, strict=True))
 
     runs_of = {
-        given: [run | {"shard": summary_of[source].key} for source in sources for run in summary_of[source].runs]
+        given: drop_second_logs(
+            [run | {"shard": summary_of[source].key} for source in sources for run in summary_of[source].runs]
+        )
         for given, sources in run_sources.items()
     }
     loaded.runs = [run for runs in runs_of.values() for run in runs]
@@ -113,6 +145,12 @@ def load(job: Job, inputs: Inputs) -> Loaded:
         raise _no_runs(inputs, loaded)
     assign_systems(list(runs_of.items()))
     _number_copies(loaded.runs)
+    _tell_tasks(loaded.runs)
+    loaded.empty_paths = [
+        given.path
+        for given, runs in runs_of.items()
+        if not any(run["source"].startswith(str(given.path)) for run in runs or loaded.runs)
+    ]
 
     report_summaries = {given: [summary_of[source] for source in sources] for given, sources in report_sources.items()}
     given_reports = _given_reports(inputs, report_summaries, {run["agent_system"] for run in loaded.runs})
@@ -120,7 +158,25 @@ def load(job: Job, inputs: Inputs) -> Loaded:
     for given, runs in runs_of.items():
         found = report_sets(runs, [summary_of[source] for source in run_sources[given] if source not in assigned])
         for run in runs:
+            join_patch(run, found)
             join_outcome(
                 run, [given_reports[name] for name in (run["agent_system"], "") if name in given_reports], found
             )
     return loaded
+
+
+def listed(run: RunRow) -> Listed:
+    names = (
+        "run_id",
+        "shard",
+        "row",
+        "agent_system",
+        "attempt",
+        "batch",
+        "source",
+        "detail",
+        "resolved",
+        "outcome_reason",
+    )
+    values: list[Any] = [*(run[name] for name in names), *(run["tests"] or ("", 0)), *(run["patch"] or ("", 0))]
+    return Listed(*values)

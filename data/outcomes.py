@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from data.ingest import Summary
-from data.reports import NOT_LISTED
+from data.record import EARLIER_ATTEMPT, SUBAGENT
+from data.reports import CONFLICT, NOT_LISTED
 from data.systems import RunRow
 
 NO_REPORT = "no report names it"
-CONFLICT = "reports disagree"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class ReportSet:
     """Reports that stand equally near to a run."""
 
     by_id: dict[str, list[Verdict]] = field(default_factory=dict)
-    only_successes: list[str] = field(default_factory=list)
+    only_successes: list[tuple[str, set[str]]] = field(default_factory=list)  # each file, with the ids that it names
+    patches: dict[str, list[tuple[str, int, bool]]] = field(default_factory=dict)  # id -> shard, index, is empty
 
     def add(self, report: dict[str, Any], shard: str) -> None:
         for name, (resolved, reason, row) in report["verdicts"].items():
@@ -36,11 +38,17 @@ class ReportSet:
             verdict = Verdict(resolved, reason, report["file"], report["per_instance"], tests=tests)
             self.by_id.setdefault(name, []).append(verdict)
         if report["only_successes"]:
-            self.only_successes.append(report["file"])
+            self.only_successes.append((report["file"], set(report["verdicts"])))
 
     def on(self, run: RunRow) -> list[Verdict]:
-        named = self.by_id.get(run["task_key"]) or self.by_id.get(run["instance_id"])
-        return named or [Verdict(False, NOT_LISTED, file) for file in self.only_successes[:1]]
+        if named := next(
+            filter(None, (self.by_id.get(run[key]) for key in ("run_id", "task_key", "instance_id"))), None
+        ):
+            return named
+        # Silence means failure only if the report names a task of this system, or none of any other.
+        own, others = run["system_tasks"], run["all_tasks"]
+        files = (file for file, names in self.only_successes if not names.isdisjoint(own) or names.isdisjoint(others))
+        return [Verdict(False, NOT_LISTED, file) for file in islice(files, 1)]
 
 
 def report_sets(runs: Sequence[RunRow], summaries: Sequence[Summary]) -> dict[Path, ReportSet]:
@@ -55,6 +63,12 @@ def report_sets(runs: Sequence[RunRow], summaries: Sequence[Summary]) -> dict[Pa
             home = next((folder for folder in Path(report["file"]).parents if folder in holds_runs), None)
             if home:
                 sets.setdefault(home, ReportSet()).add(report, summary.key)
+        for file, patches in summary.patches.items():
+            if home := next((folder for folder in Path(file).parents if folder in holds_runs), None):
+                for name, (is_empty, index) in patches.items():
+                    sets.setdefault(home, ReportSet()).patches.setdefault(name, []).append(
+                        (summary.key, index, is_empty)
+                    )
     return sets
 
 
@@ -74,11 +88,26 @@ def _in_order_of_trust(
     yield from (reports.on(run) for reports in given)
     if run["resolved"] is not None or run["reason"]:
         yield [Verdict(run["resolved"], run["reason"], run["source"])]
-    yield from (found[folder].on(run) for folder in Path(run["source"]).parents if folder in found)
+    near = (found[folder] for folder in Path(run["source"]).parents if folder in found)
+    yield from (reports.on(run) for reports in near if reports.by_id or reports.only_successes)
+
+
+def join_patch(run: RunRow, found: dict[Path, ReportSet]) -> None:
+    """A run whose log lacks its patch takes it from the nearest predictions file, if only one there has it."""
+    run["patch"] = None
+    if run["empty_patch"] is None and run["reason"] != EARLIER_ATTEMPT and run["variant"] != SUBAGENT:
+        near = (
+            found[folder].patches.get(run["instance_id"]) for folder in Path(run["source"]).parents if folder in found
+        )
+        if len(offers := next(filter(None, near), [])) == 1:
+            run["patch"], run["empty_patch"] = offers[0][:2], offers[0][2]
 
 
 def join_outcome(run: RunRow, given: Sequence[ReportSet], found: dict[Path, ReportSet]) -> None:
     """Set `resolved`, `outcome_reason`, `outcome_source` and `tests`. `given` are the reports of --eval_report."""
+    if run["reason"] == EARLIER_ATTEMPT or run["variant"] == SUBAGENT:
+        run.update(resolved=None, outcome_reason=run["reason"] or "a sub-agent", outcome_source="", tests=None)
+        return
     levels = list(_in_order_of_trust(run, given, found))
     settled = [_settle(verdicts) for verdicts in levels if verdicts]
     # A report that merely has not graded a task leaves it to the next.
@@ -105,3 +134,15 @@ def shared_verdicts(runs: Sequence[RunRow]) -> dict[str, int]:
     for (file, _), used in uses.items():
         shared[file] += used if used > 1 else 0
     return dict(+shared)
+
+
+def unmatched_ids(runs: Sequence[RunRow], summaries: Sequence[Summary]) -> list[dict[str, str]]:
+    """Graded ids that no loaded run has: a lost log, or an id spelled another way."""
+    known = {run[key] for run in runs for key in ("run_id", "task_key", "instance_id")}
+    return [
+        {"source": report["file"], "instance_id": name}
+        for summary in summaries
+        for report in summary.reports
+        for name, verdict in report["verdicts"].items()
+        if verdict[0] is not None and name not in known
+    ]

@@ -7,6 +7,9 @@ from typing import Any
 # Messages, steps and actions are stored by position: add new fields at the end, with a default.
 
 END_OF_FILE = -1
+CUT_SHORT = "log cut short"  # the exit status of a stream without its closing event
+SUBAGENT = "subagent"  # the variant of a run that another run started
+EARLIER_ATTEMPT = "an earlier attempt, which no report grades"
 
 
 class Kind(StrEnum):
@@ -103,6 +106,7 @@ class Grading:
     resolved: bool | None = None
     reason: str = ""  # why it is unknown, or why it failed without a test
     tests: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # group -> success or failure -> names
+    reward: float | None = None
     reference_actions: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -124,7 +128,11 @@ class Run:
     output_tokens: int | None = None
     cost: float | None = None
     patch: str | None = None  # None if the log does not hold it
+    # What the log itself names as context: the final files and lines, each retrieval, and the definitions.
     declared_context: dict[str, list[tuple[int, int]]] | None = None
+    declared_steps: list[dict[str, list[tuple[int, int]]]] = field(default_factory=list)
+    declared_symbols: dict[str, list[str]] = field(default_factory=dict)
+    session_id: str = ""
     root: str = ""  # the repository's folder in the agent's environment
     shell_persists: bool = False  # whether a `cd` outlasts its step
     dropped_turns: int = 0  # rejected replies that the log does not hold as model turns

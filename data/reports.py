@@ -7,6 +7,7 @@ from typing import Any
 from data.readers.values import as_text, dig, has_keys
 from data.record import Grading
 
+CONFLICT = "reports disagree"
 NOT_LISTED = "not among the report's successes"
 _SUCCESSES = ("resolved_ids", "resolved", "ids_resolved")
 _FAILURES = ("unresolved_ids", "unresolved", "ids_unresolved")
@@ -21,7 +22,7 @@ _LISTS: dict[str, tuple[bool | None, str]] = {
     **dict.fromkeys(("empty_patch_ids", "empty_error_patch_ids", "no_generation"), (False, "empty patch")),
     **dict.fromkeys(_SUCCESSES, (True, "")),
 }
-_TRANSCRIPT_KEYS = ("messages", "trajectory", "history", "steps")
+_TRANSCRIPT_KEYS = ("messages", "trajectory", "history", "steps", "traj", "transitions")
 
 
 @dataclass
@@ -96,8 +97,21 @@ def read_report(value: Any, file: Path) -> Report | None:
     return None
 
 
-def is_predictions(value: Any) -> bool:
-    """A patch without a transcript, or a map of such."""
-    if has_keys(value, "model_patch"):
-        return not any(key in value for key in (*_TRANSCRIPT_KEYS, "traj_data"))
-    return isinstance(value, dict) and bool(value) and all(has_keys(entry, "model_patch") for entry in value.values())
+def is_bookkeeping(value: Any) -> bool:
+    """Agentless's candidate patches, and the totals of a Harbor job."""
+    return any(
+        has_keys(value, *keys) for keys in (("raw_model_patch",), ("raw_output", "instance_id"), ("n_total_trials",))
+    )
+
+
+def predicted_patches(value: Any) -> dict[str, str]:
+    """From a prediction, which is a patch without a transcript, or from a map of such."""
+    if has_keys(value, "model_patch", "instance_id"):
+        value = {as_text(value["instance_id"]): value}
+    if not isinstance(value, dict) or not all(has_keys(entry, "model_patch") for entry in value.values()):
+        return {}
+    return {
+        name: as_text(entry["model_patch"])
+        for name, entry in value.items()
+        if not any(key in entry for key in _TRANSCRIPT_KEYS)
+    }

@@ -65,8 +65,8 @@ def _decode_step(values: list[Any]) -> Step:
 
 def decode_run(row: dict[str, Any]) -> Run:
     run = Run(**row["run"])
-    if run.declared_context:
-        run.declared_context = {path: [(a, b) for a, b in spans] for path, spans in run.declared_context.items()}
+    for spans in (run.declared_context or {}, *run.declared_steps):
+        spans.update({path: [(start, end) for start, end in ranges] for path, ranges in spans.items()})
     run.steps = [_decode_step(step) for step in row["steps"]]
     run.messages = [Message(*message) for message in row.get("messages", ())]
     for step, result in zip(run.steps, row.get("results", ()), strict=False):

@@ -6,8 +6,10 @@ for run in Store.open("results").runs():
 """
 
 import json
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -42,6 +44,8 @@ class Listed:
     reason: str
     tests_shard: str = ""  # of the report that holds its per-test results
     tests_row: int = 0
+    patch_shard: str = ""  # of the predictions file that holds the patch that its log lacks
+    patch_row: int = 0
 
 
 def write_index(path: Path, listed: Sequence[Listed]) -> None:
@@ -49,8 +53,12 @@ def write_index(path: Path, listed: Sequence[Listed]) -> None:
     path.write_text(json.dumps({"format_version": FORMAT_VERSION, "runs": rows}))
 
 
-def drop_unused_shards(folder: Path, used: set[str]) -> None:
-    for file in folder.iterdir():
+def drop_unused(out: Path, used: set[str]) -> None:
+    """Shards and unpacked archives whose keys are not in use."""
+    for folder in (out / "store").glob("unpacked/" + "?" * 32):
+        if folder.name not in used:
+            shutil.rmtree(folder)
+    for file in (out / SHARDS).iterdir():
         key = file.name.partition(".")[0]
         if len(key) == 32 and file.suffix in (".json", ".parquet") and key not in used:
             file.unlink()
@@ -63,7 +71,15 @@ def _rows(folder: Path, shard: str, rows: Sequence[int], columns: Sequence[str])
     try:
         yield from read_rows(path, rows, columns)
     except (OSError, ValueError) as error:
-        raise UserError(f"{path} is missing or damaged: delete it and run `{script_of('01_load')}` again") from error
+        raise UserError(
+            f"{path} is missing or damaged: delete it and run `{script_of('01_load', folder.parent.parent)}` again"
+        ) from error
+
+
+@lru_cache(maxsize=4)
+def _attached(folder: Path, shard: str) -> list[Any]:
+    attached: list[Any] = json.loads((folder / f"{shard}.attached.json").read_bytes())
+    return attached
 
 
 def _load(batch: Sequence[Listed], folder: Path, text: bool) -> Iterator[Run]:
@@ -74,6 +90,8 @@ def _load(batch: Sequence[Listed], folder: Path, text: bool) -> Iterator[Run]:
         run = decode_run(row)
         run.run_id, run.agent_system, run.source = entry.run_id, entry.agent_system, entry.source
         run.attempt, run.batch = entry.attempt, entry.batch
+        if entry.patch_shard:
+            run.patch = _attached(folder, entry.patch_shard)[entry.patch_row]
         yield run
 
 
@@ -120,7 +138,7 @@ class Store:
         entry = self.listed[run_id]
         grading = Grading(**next(_rows(self._folder, entry.shard, [entry.row], ["grading"]))["grading"])
         if entry.tests_shard:
-            grading.tests = json.loads((self._folder / f"{entry.tests_shard}.tests.json").read_bytes())[entry.tests_row]
+            grading.tests = _attached(self._folder, entry.tests_shard)[entry.tests_row]
         grading.resolved, grading.reason = entry.resolved, entry.reason
         return grading
 

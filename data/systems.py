@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from data.archives import ARCHIVE_SUFFIX
 from data.inputs import Named
 from data.readers.values import id_from_name
 from trajlab.text import encodable
@@ -33,19 +34,27 @@ def _own_folder(part: Sequence[RunRow], others: Sequence[RunRow], top: Path) -> 
 
 
 def _split(given: Named, runs: list[RunRow]) -> list[_System]:
-    top = given.path if given.path.is_dir() else given.path.parent
+    top = (
+        given.path.parent if any(run["source"] == str(given.path) for run in runs) else given.path
+    )  # an archive is a folder
     parts: dict[tuple[str, ...], list[RunRow]] = {}
     for run in runs:
         parts.setdefault((run["scaffold"], run["model"], run["variant"]), []).append(run)
     if given.name or len(parts) == 1:
-        name = given.name or (given.path.name if given.path.is_dir() else id_from_name(given.path))
+        name = given.name or (
+            given.path.name
+            if given.path.is_dir()
+            else id_from_name(Path(ARCHIVE_SUFFIX.sub("", given.path.name) or "runs"))
+        )
         return [_System(name, top, runs, bool(given.name))]
     systems = []
     for key, part in parts.items():
         folder = _own_folder(part, [run for other in parts if other != key for run in parts[other]], top)
         if folder and len(part) == 1 and folder.name == part[0]["instance_id"]:
             folder = None  # a task's folder is no name for a system
-        systems.append(_System(folder.name if folder else "/".join(filter(None, key)), folder or top, part))
+        systems.append(
+            _System(ARCHIVE_SUFFIX.sub("", folder.name) if folder else "/".join(filter(None, key)), folder or top, part)
+        )
     return systems
 
 

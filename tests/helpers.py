@@ -8,9 +8,10 @@ import pytest
 
 from data.actions.interpret import add_actions
 from data.actions.tool_rules import load_rules
+from data.bundles import Source
 from data.demo import behaviour, formats
-from data.discovery import Source
-from data.parsing import FoundRun, parse_source
+from data.found import FoundRun
+from data.parsing import parse_source
 from data.record import Run, Step
 from trajlab.runner import main
 from trajlab.tables import read_table

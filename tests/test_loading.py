@@ -43,7 +43,8 @@ def test_every_bad_file_is_named_and_the_rest_goes_on(tmp_path):
     assert table(out, "sources")["role"].value_counts().to_dict() == {
         "skipped": len(BAD_FILES),
         "runs": 2,
-        "side file": 2,
+        "side file": 1,
+        "predictions": 1,
     }
     assert table(out, "health")[["runs", "empty", "skipped"]].to_numpy().tolist() == [[2, 1, len(skipped) - 1]]
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-INPUT_OPTIONS = ("paths", "eval_report", "tools", "demo")
+INPUT_OPTIONS = ("paths", "eval_report", "tools", "parser", "hub", "demo")
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,7 +10,8 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="*",
         metavar="[NAME=]PATH",
-        help="a folder or file of runs, one system each; with none, the inputs recorded in --out are used again",
+        help="a folder, file, archive or hf:OWNER/NAME[:SPLIT], one system each; "
+        "with none, the inputs recorded in --out are used again",
     )
     parser.add_argument(
         "--eval_report",
@@ -27,4 +28,6 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a TOML file that says what your own tools do (docs/actions.md); may be repeated",
     )
+    parser.add_argument("--parser", metavar="FILE", help="a Python file that reads your own format (docs/formats.md)")
+    parser.add_argument("--hub", action="store_true", help="download and read tbf-eval's sample of two Hub datasets")
     parser.add_argument("--demo", action="store_true", help="use the synthetic demo corpus")

@@ -53,7 +53,7 @@ def load(out: Path, stage: str) -> Manifest | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged: delete it and run `{script_of(stage)}` again") from error
+        raise UserError(f"{path} is damaged: delete it and run `{script_of(stage, out)}` again") from error
 
 
 def _first_stale(out: Path, manifest: Manifest) -> str | None:
@@ -72,12 +72,12 @@ def vouch_for(out: Path, stage: str, name: str) -> Manifest:
     """The manifest of `stage`, once it is certain that its file `name` is whole and up to date."""
     manifest = load(out, stage)
     if manifest is None:
-        raise UserError(f"{out / name} has not been made: run stage {stage[:2]} first (`{script_of(stage)}`)")
+        raise UserError(f"{out / name} has not been made: run stage {stage[:2]} first (`{script_of(stage, out)}`)")
     if stale := _first_stale(out, manifest):
         raise UserError(
-            f"{out / name} is out of date: run stage {stale[:2]} (`{script_of(stale)}`) and those after it again"
+            f"{out / name} is out of date: run stage {stale[:2]} (`{script_of(stale, out)}`) and those after it again"
         )
     path = out / name
     if name in manifest.outputs and not (path.is_file() and file_digest(path) == manifest.outputs[name]):
-        raise UserError(f"{path} is missing or was changed: run stage {stage[:2]} again (`{script_of(stage)}`)")
+        raise UserError(f"{path} is missing or was changed: run stage {stage[:2]} again (`{script_of(stage, out)}`)")
     return manifest

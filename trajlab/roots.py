@@ -1,6 +1,8 @@
 """Find the stage folders, in a checkout or in an installed wheel."""
 
+import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -24,10 +26,17 @@ def module_name(file: Path) -> str:
     return f"{file.parent.name}.{file.stem}"
 
 
-def script_of(stage_name: str) -> str:
+def script_of(stage_name: str, out: Path) -> str:
     """How to rerun a stage, for error messages."""
+    where = "" if out == Path("results") else f" --out {shlex.quote(str(out))}"
     if ROOT.name != "stages":
         for file in stage_files():
             if file.stem == stage_name:
-                return f"python {file.parent.name}/{file.name}"
-    return f"trajlab --stages {stage_name[:2]}"
+                return f"python {file.parent.name}/{file.name}{where}"
+    return f"trajlab --stages {stage_name[:2]}{where}"
+
+
+def process_trajectories() -> None:
+    """`data/process_trajectories.py` as a command, for an install, which has no script to run."""
+    put_on_path()
+    import_module("data.process_trajectories").main()

@@ -24,6 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add_input_arguments(parser)
     add_common_arguments(parser)
+    parser.add_argument("--gold", metavar="FILE", help="gold context, for stage 13 to score against")
     parser.add_argument("--stages", metavar="01,03-05", help="default: all")
     parser.add_argument(
         "--set",
@@ -67,7 +68,7 @@ def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
     """Check every stage's arguments before any work starts."""
     put_on_path()
     stages: list[Stage] = [import_module(module_name(file)).STAGE for file in choose_stages(args.stages)]
-    options = stage_options(args.set, stages)
+    options = stage_options([*args.set, *[f"13:gold={args.gold}"] * bool(args.gold)], stages)
     given = {name: getattr(args, name) for name in INPUT_OPTIONS if getattr(args, name)}
     planned = []
     for stage in stages:

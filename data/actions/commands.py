@@ -30,6 +30,7 @@ _FILE_COMMANDS = {
 _WRITERS = frozenset({"cat", "echo", "printf", "tee", "sed", "awk", "head", "tail", "perl", "jq", "base64", ":"})
 _SAVED_OUTPUT = re.compile(r"\.(?:diff|patch|log|out)$")
 _RUNS_TESTS = re.compile(r"\b(?:pytest|unittest)\.main\(")
+_NODE_WRITES = re.compile(r"""(?:write|append)FileSync\(\s*['"]([^'"]+)['"]""")
 _MAX_SCRIPT_DEPTH = 2
 _MAX_ARGUMENT = 500  # the whole text stays on the step
 
@@ -231,6 +232,8 @@ class ShellReader:
             return [known] if known and known.kind is not Kind.HOUSEKEEPING else self._script(program, script, rest)
         code = inline[0] if inline else stdin
         action = Action(Kind.TEST if _RUNS_TESTS.search(code) else Kind.RUN, program, "inline")
+        if program == "node" and (files := self._space.paths(_NODE_WRITES.findall(code))):
+            return [Action(Kind.EDIT, program, "writes", paths=files, change="modify")]
         argv = ["-c", *arguments.operands] if inline else arguments.operands
         return self._with_writes(action, python_edits(program, code, argv, self._space) if program == "python" else [])
 

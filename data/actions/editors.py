@@ -32,7 +32,7 @@ _FAILURES = (
     ),
 )
 _WINDOW_HEADER = re.compile(r"\[File: (.+?) \(\d+ lines total\)\]")
-_WINDOW_ROW = re.compile(r"^(\d{1,9}):", re.MULTILINE)
+_WINDOW_ROW = re.compile(r"^(\d{1,9})[:|]", re.MULTILINE)
 
 
 def judge_reply(action: Action, reply: str) -> None:

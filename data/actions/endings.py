@@ -110,7 +110,8 @@ def _blame_by_exit_code(parts: list[Part], chain: list[Part], step: Step, output
         for action in culprit.actions:
             if action.kind is Kind.EDIT:
                 _settle(action, Status.UNKNOWN, "script_failed")
-    answered_no = step.exit_code == 1 and culprit.programs[-1] in _ANSWERING
+    is_script = culprit.last is not None and culprit.last.subcommand == "script"  # SymPy's runner is `bin/test`
+    answered_no = step.exit_code == 1 and culprit.programs[-1] in _ANSWERING and not is_script
     for action in culprit.actions:
         if answered_no and not runs_code(action):
             _settle(action, Status.OK, "no_match" if action.kind is Kind.SEARCH else "")
@@ -175,9 +176,12 @@ def settle_endings(parts: list[Part], step: Step, pipefail: bool) -> None:
     only_reads = not any(map(runs_code, actions)) and not step.exit_code
     output = step.result[:300] if only_reads else runner_output.plain_tail(step.result)
     if step.exit_code in (2, None) and _SHELL_SYNTAX.search(output):
-        # bash has run the whole lines before the broken one, so only the end is certain.
+        # bash has run the whole lines before the broken one, so only the end is certain, and the rest unknown.
         for action in (action for part in chain for action in part.actions if action.subcommand != "script"):
             _settle(action, Status.COULD_NOT_RUN, "shell_syntax")
+        if step.exit_code and len(parts) > 1 and not any(action.subcommand == "script" for action in actions):
+            for action in actions:
+                _settle(action, Status.UNKNOWN, "shell_syntax")
     blamed = _blame_by_complaint(parts, output)
     if step.exit_code and not any(part is guilty for part in chain for guilty in blamed):
         _blame_by_exit_code(parts, chain, step, output, pipefail)

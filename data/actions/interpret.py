@@ -12,6 +12,7 @@ from data.actions.endings import runs_code, settle_endings
 from data.actions.file_commands import patched_paths
 from data.actions.paths import resolve
 from data.actions.runner_output import CRASH
+from data.actions.skills import skill_actions
 from data.actions.tool_rules import Rule, ToolRules, first_value
 from data.actions.workspace import Workspace
 from data.actions.wrappers import SHELLS, program_of
@@ -67,6 +68,9 @@ def _shell_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Actio
         return [Action(Kind.UNKNOWN, "shell", reason="nested_too_deeply")]
     settle_endings(parts, step, reader.pipefail)
     actions = [action for part in parts for action in part.actions]
+    if step.is_error and step.exit_code is None and not step.timed_out:  # the tool itself refused
+        for action in actions:
+            action.status = Status.FAILED if action.status in (Status.OK, Status.UNKNOWN) else action.status
     if "FINAL_OUTPUT" in step.command:  # what follows the mark only prints the patch
         mark = next((index for index, action in enumerate(actions) if action.kind is Kind.SUBMIT), len(actions))
         actions[mark:] = [action for action in actions[mark:] if action.kind is not Kind.VIEW]
@@ -78,7 +82,11 @@ def _declared_actions(step: Step, rule: Rule, arguments: dict[str, Any], text: s
     if rule.kind == "patch":
         return [Action(Kind.EDIT, name, paths=patched_paths(text, space), change="modify")]
     if rule.kind == "python":
-        actions = python_edits(name, text, [], space) or [Action(Kind.RUN, name, "inline")]
+        actions = (
+            skill_actions(text, step.result, space)
+            or python_edits(name, text, [], space)
+            or [Action(Kind.RUN, name, "inline")]
+        )
         if CRASH.search(step.result or "") or "Traceback (most recent" in (step.result or ""):
             actions[0].status = Status.FAILED
         return actions

@@ -38,7 +38,15 @@ _NEVER_STARTED = (
     *(" during collection", "ImportError while loading", "ImportError while importing", "loader._FailedTest"),
     *("no tests ran", "/ 0 selected", "ERROR: file or directory not found", "ERROR: not found"),
     *("error: unrecognized arguments", "No tests found", "No test files found", "Test suite failed to run"),
-    *("[build failed]", "[setup failed]", "could not compile", "COMPILATION ERROR"),
+    *(
+        "[build failed]",
+        "[setup failed]",
+        "could not compile",
+        "Could not load reporter",
+        "\nRun tests with Mocha\n",
+        'ERROR: Unknown "reporter"',
+        "COMPILATION ERROR",
+    ),
 )
 _ALL_DESELECTED = re.compile(r"= \d+ deselected(?:, \d+ warnings?)? in")
 _MISSING = (

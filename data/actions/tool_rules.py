@@ -68,6 +68,7 @@ class ToolRules:
 
     def for_tool(self, name: str) -> Rule | None:
         """A tool of an MCP server is called `server/tool`, and may be declared with or without the server."""
+        name = name.removeprefix("mcp__").replace("__", "/", 1) if name.startswith("mcp__") else name
         return self.tools.get(name) or self.tools.get(name.rpartition("/")[2])
 
     def command_action(self, program: str, args: list[str], space: Workspace) -> Action | None:
@@ -92,7 +93,7 @@ def _rule(declared: object, where: str, kinds: Sequence[str]) -> Rule:
     return Rule(**values)
 
 
-def load_rules(user_files: Sequence[Path] = ()) -> ToolRules:
+def load_rules(user_files: Sequence[Path] = (), parser_tools: Mapping[str, Any] | None = None) -> ToolRules:
     """The shipped rules, then the user's, which win."""
     rules = ToolRules()
     for file in (*sorted(SHIPPED.glob("*.toml")), *user_files):
@@ -109,4 +110,6 @@ def load_rules(user_files: Sequence[Path] = ()) -> ToolRules:
             kinds = [*Kind, *CARRIERS] if section == "tools" else [*Kind]
             for name, declared in entries.items():
                 getattr(rules, section)[name] = _rule(declared, f"{file}: {name!r}", kinds)
+    for name, declared in (parser_tools or {}).items():
+        rules.tools[name] = _rule(declared, f"the parser's TOOLS: {name!r}", [*Kind, *CARRIERS])
     return rules

@@ -1,6 +1,7 @@
 """Test runners, package managers and build tools of Python, JS/TS, Java, Go and Rust."""
 
 import re
+from collections.abc import Callable
 
 from data.actions.options import split_arguments
 from data.actions.workspace import Workspace
@@ -33,6 +34,12 @@ PROGRAMS = {
     ),
 }
 
+# Whether, with these arguments, it rewrites its files.
+_FORMATTERS: dict[str, Callable[[set[str]], bool]] = {
+    **dict.fromkeys(("black", "isort", "rustfmt"), lambda args: not args & {"--check", "--check-only", "--diff"}),
+    **dict.fromkeys(("prettier", "eslint", "gofmt"), lambda args: bool(args & {"--write", "--fix", "-w"})),
+    "ruff": lambda args: bool(args & {"--fix", "format"}) and not args & {"--check", "--diff"},
+}
 _INSTALLS = _all(Kind.INSTALL, "install i ci add uninstall remove update upgrade sync create download")
 _PACKAGE_MANAGERS = frozenset(
     {"pip", "pipx", "uv", "conda", "mamba", "micromamba", "poetry", "pipenv", "pdm"}
@@ -102,6 +109,9 @@ def toolchain_action(program: str, args: list[str], space: Workspace) -> Action 
     if kind is Kind.TEST:
         only_lists = "--collect-only" in args or "--co" in args
         return Action(Kind.SEARCH, program) if only_lists else _test(program, "", args, space)
+    if program in _FORMATTERS and _FORMATTERS[program](set(args)):
+        files = [word for word in split_arguments(args).operands if word not in ("check", "format")]
+        return Action(Kind.EDIT, program, paths=space.paths(files), change="modify")
     if kind is not None:
         return Action(kind, program)
     if program in _NODE_MANAGERS:

@@ -6,6 +6,7 @@ from typing import Any
 from data.decoding import Entry
 from data.readers.transcript import Call, Transcript
 from data.readers.values import as_int, as_text, dig, has_keys, id_from_name, total
+from data.record import CUT_SHORT
 
 _EVENTS = ("thread.", "turn.", "item.")
 _TIMEOUT_CODE = 124
@@ -73,6 +74,8 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
                 run.exit_status = event["type"].removeprefix("turn.")
                 run.input_tokens = total([run.input_tokens, as_int(dig(event, "usage", "input_tokens"))])
                 run.output_tokens = total([run.output_tokens, as_int(dig(event, "usage", "output_tokens"))])
+        if not run.exit_status:  # killed, or the file was cut; leaving it out would hide the runs that time out
+            run.exit_status = CUT_SHORT
         if thoughts:
             transcript.say("assistant", "\n".join(thoughts), None)
         transcript.evidence = [entry.value for entry in thread]

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from data.decoding import Entry, Unreadable, parse_json
+from data.decoding import Entry, parse_json
+from data.limits import Unreadable
 from data.readers.transcript import Call, Transcript, charge, function_calls, reasoning_and_text
 from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name, settings_of
 from data.record import Step
@@ -17,6 +18,8 @@ _FORMAT_COMPLAINT = "Please always provide EXACTLY ONE action"
 
 
 def recognises(value: Any) -> bool:
+    if isinstance(value, list):  # the earliest files are the bare messages
+        return as_text(dig(value, 3, "content")).startswith("<returncode>") and has_keys(value[0], "role")
     return has_keys(value, "messages") and (
         as_text(value.get("trajectory_format")).startswith("mini-swe-agent") or bool(dig(value, "info", "mini_version"))
     )
@@ -71,13 +74,32 @@ def _add_reply(transcript: Transcript, message: Any, position: int, following: A
     charge(steps[0], dig(extra, "response", "usage"), dig(extra, "cost"))
 
 
+def _from_responses(message: Any) -> Any:
+    """An item of the Responses API as a chat message."""
+    if message.get("type") == "function_call_output":
+        return {
+            "role": "tool",
+            "tool_call_id": message["call_id"],
+            "content": message["output"],
+            "extra": message.get("extra"),
+        }
+    if "role" in message:
+        return message
+    items = message["output"]
+    texts = (as_text(item.get("content") or item.get("summary") or None) for item in items)
+    calls = [{"id": item.get("call_id"), "function": item} for item in items if item["type"] == "function_call"]
+    extra = (message.get("extra") or {}) | {"response": message}
+    return {"role": "assistant", "content": "\n".join(filter(None, texts)), "tool_calls": calls, "extra": extra}
+
+
 def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
-    log = entries[0].value
+    log = entries[0].value if isinstance(entries[0].value, dict) else {"messages": entries[0].value}
     info, messages = log.get("info") or {}, log["messages"]
     instance_id = log.get("instance_id") or id_from_name(entries[0].file)
     transcript = Transcript(instance_id, "mini-swe-agent", dig(info, "config", "model", "model_name"))
     run = transcript.run
     for position, message in enumerate(messages):
+        message = _from_responses(message)
         role = message["role"]
         if role == "assistant":
             _add_reply(transcript, message, position, dig(messages, position + 1))
@@ -99,7 +121,7 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     # Without `extra.response`, which repeats each reply and is half of the file.
     marks = [
         (
-            message.get("content"),
+            message.get("content") or message.get("output"),
             message.get("tool_calls"),
             dig(message, "extra", "timestamp") or dig(message, "extra", "response", "id"),
         )

@@ -8,7 +8,8 @@ from typing import Any
 from data.decoding import Entry
 from data.readers.transcript import Transcript, charge, function_calls, reasoning_and_text
 from data.readers.values import as_float, as_text, dig, has_keys, settings_of, total
-from data.record import Step
+from data.record import EARLIER_ATTEMPT, Step
+from trajlab.files import digest
 
 _FILE_NAME = re.compile(r"(.*)-\d{9,}(?:\.\d+)?(?:-\w+)?\.json")
 _EXIT_CODE = re.compile(r"\[(?:Command finished|The command completed) with exit code (-?\d{1,9})\.?\]")
@@ -43,7 +44,8 @@ def _identity(message: Any) -> tuple[str, ...]:
 
 
 def _prompt(call: Any) -> list[str]:
-    return [as_text(message.get("content")) for message in _request(call)[:2]]
+    """The task, as the first user message states it."""
+    return [as_text(message.get("content")) for message in _request(call) if message["role"] == "user"][:1]
 
 
 def _conversations(calls: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
@@ -57,7 +59,8 @@ def _conversations(calls: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
         if members and not replies and len(request) < 2:  # the condenser asking for a summary
             members.append(call)
             continue
-        if members and not replies and (len(messages) > len(request) + 1 or _prompt(call) != _prompt(members[0])):
+        restarted = not replies and len(messages) > len(request) + 1
+        if members and (restarted or _prompt(call) != _prompt(members[0])):
             yield messages, members
             messages, members, known = [], [], set()
         if len(request) >= len(messages) and all(
@@ -75,7 +78,7 @@ def _conversations(calls: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
     yield messages, members
 
 
-def _unwrap(step: Step) -> str:
+def unwrap_result(step: Step) -> str:
     """Strip the echoed command and the shell's trailer. Returns the shell's folder, if that says it."""
     text = step.result or ""
     step.clipped = "Observation truncated" in text or "<response clipped>" in text[-600:]
@@ -97,11 +100,17 @@ def _unwrap(step: Step) -> str:
 def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     ordered = sorted(entries, key=lambda entry: as_float(entry.value.get("timestamp")) or 0.0)
     files = {id(entry.value): entry.file for entry in ordered}
-    for messages, calls in _conversations([entry.value for entry in ordered]):
+    conversations = list(_conversations([entry.value for entry in ordered]))
+    prompts = [_prompt(calls[0]) for _, calls in conversations]
+    for number, (messages, calls) in enumerate(conversations):
         file = files[id(calls[0])]
         name = _FILE_NAME.fullmatch(file.name)
         model = name[1].replace("__", "/") if name else calls[0]["response"].get("model")
-        transcript = Transcript(file.parent.name, "openhands", model)
+        # A folder is one task's. Where it holds several tasks, only their prompts tell them apart.
+        other_tasks = any(prompt != prompts[number] for prompt in prompts)
+        suffix = f"-{digest(ascii(prompts[number]).encode())[:8]}" * other_tasks
+        transcript = Transcript(file.parent.name + suffix, "openhands", model)
+        transcript.grading.reason = EARLIER_ATTEMPT * (prompts[number] in prompts[number + 1 :])
         cwd = ""
         for position, message in enumerate(messages):
             if message["role"] == "assistant":
@@ -113,7 +122,7 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
             else:
                 step = transcript.waiting(message.get("tool_call_id")) if message["role"] == "tool" else None
                 transcript.answer(step, message.get("content"), position, message["role"])
-                cwd = (_unwrap(step) if step else "") or cwd
+                cwd = (unwrap_result(step) if step else "") or cwd
         run = transcript.run
         run.root, run.shell_persists = transcript.uploaded_folder() or "/workspace", True
         run.exit_status = "finished" if run.steps[-1].tool == "finish" else ""

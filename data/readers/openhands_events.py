@@ -1,9 +1,10 @@
-"""OpenHands 0.x event histories: a line of `output.jsonl`, or a saved list of events."""
+"""OpenHands event histories: a line of `output.jsonl`, or a saved list of events."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from data.decoding import Entry
+from data.readers import openhands_sdk
 from data.readers.transcript import Call, Transcript, charge, function_calls
 from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name, settings_of
 from data.record import Step
@@ -25,7 +26,7 @@ def _is_event(value: Any) -> bool:
 
 def recognises(value: Any) -> bool:
     if isinstance(value, list):
-        return _is_event(dig(value, 0))
+        return _is_event(dig(value, 0)) or _is_event(dig(value, 0, 0))
     return has_keys(value, "instance_id", "history") and ("test_result" in value or "metadata" in value)
 
 
@@ -65,6 +66,14 @@ def _observe(transcript: Transcript, step: Step, event: Any, position: int) -> s
     if event["observation"] in ("error", "user_rejected"):
         step.is_error = True
     return as_text(dig(metadata, "working_dir"))
+
+
+def _unpaired(history: Sequence[Any]) -> Iterator[Any]:
+    """In 2024 the history was a list of [action, observation] pairs, which need no ids."""
+    for index, (action, observation) in enumerate(history):
+        yield action | {"id": index}
+        if observation["observation"] != "null":
+            yield observation | {"cause": index}
 
 
 def add_events(transcript: Transcript, events: Sequence[Any]) -> None:
@@ -111,11 +120,18 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     if isinstance(log, list):
         log = {"instance_id": id_from_name(entries[0].file), "history": log}
     metadata = log.get("metadata")
-    transcript = Transcript(log["instance_id"], "openhands", dig(metadata, "llm_config", "model"))
-    add_events(transcript, log["history"] or [])
+    transcript = Transcript(
+        log["instance_id"], "openhands", dig(metadata, "llm_config", "model") or dig(metadata, "llm", "model")
+    )
+    history = log["history"] or []
+    if openhands_sdk.is_event(dig(history, 0)):
+        openhands_sdk.add_events(transcript, history)
+    else:
+        add_events(transcript, list(_unpaired(history)) if isinstance(dig(history, 0), list) else history)
+    transcript.evidence = history
     run = transcript.run
-    run.root, run.shell_persists = transcript.uploaded_folder() or "/workspace", True
-    run.exit_status = exit_status(transcript, as_text(log.get("error")))
+    run.root, run.shell_persists = transcript.uploaded_folder() or run.root or "/workspace", True
+    run.exit_status = exit_status(transcript, as_text(log.get("error"))) or run.exit_status
     if has_keys(log.get("test_result"), "git_patch"):
         run.patch = as_text(log["test_result"]["git_patch"])
     run.repository = as_text(dig(log, "instance", "repo"))  # the rest of `instance` may hold the gold patch

@@ -5,7 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from data.decoding import Entry
-from data.readers import codex_exec, mini_swe_agent, openhands_completions, openhands_events, swe_agent
+from data.readers import (
+    agentless,
+    atif,
+    chat,
+    claude_code,
+    codex_exec,
+    codex_rollout,
+    contextbench,
+    hub_rows,
+    inspect_ai,
+    mini_swe_agent,
+    openhands_completions,
+    openhands_events,
+    openhands_sdk,
+    prometheus,
+    swe_agent,
+    swe_agent_sides,
+    tau,
+)
 from data.readers.transcript import Transcript
 
 
@@ -16,14 +34,33 @@ class Reader:
     read: Callable[[Sequence[Entry]], Iterable[Transcript]]
     # Whether a run spans all the entries of its source. If not, `read` gets them one at a time.
     gathers: bool = False
+    split: Callable[[Any], Iterable[Any]] | None = None  # for a value that holds many runs
 
 
 READERS = (
     Reader("mini-swe-agent", mini_swe_agent.recognises, mini_swe_agent.read),
+    Reader("codex-exec", codex_exec.recognises, codex_exec.read, gathers=True),
+    Reader("nebius", hub_rows.recognises_nebius, hub_rows.read_nebius),
+    Reader("swe-smith", hub_rows.recognises_smith, hub_rows.read_smith),
     Reader("swe-agent", swe_agent.recognises, swe_agent.read),
+    Reader(
+        "swe-agent-checkpoints", swe_agent_sides.recognises_checkpoint, swe_agent_sides.read_checkpoints, gathers=True
+    ),
+    Reader("swe-agent-context", swe_agent_sides.recognises_context, swe_agent_sides.read_context),
     Reader("openhands-events", openhands_events.recognises, openhands_events.read),
     Reader("openhands-completions", openhands_completions.recognises, openhands_completions.read, gathers=True),
-    Reader("codex-exec", codex_exec.recognises, codex_exec.read, gathers=True),
+    Reader("openhands-sdk", openhands_sdk.recognises, openhands_sdk.read, gathers=True),
+    Reader("atif", atif.recognises, atif.read),
+    Reader("claude-code", claude_code.recognises, claude_code.read, gathers=True),
+    Reader("codex-rollout", codex_rollout.recognises, codex_rollout.read, gathers=True),
+    Reader("inspect", inspect_ai.recognises, inspect_ai.read, split=inspect_ai.split),
+    Reader("tau-bench", tau.recognises_first, tau.read_first),
+    Reader("tau2", tau.recognises_second, tau.read_second, split=tau.split_second),
+    Reader("agentless", agentless.recognises, agentless.read, gathers=True),
+    Reader("prometheus", prometheus.recognises, prometheus.read),
+    Reader("contextbench", contextbench.recognises, contextbench.read),
+    Reader("chat", chat.recognises, chat.read),
+    Reader("chat-lines", chat.is_message, chat.read_lines, gathers=True),
 )
 
 

@@ -1,12 +1,13 @@
 """Builds a run, message by message, so that every reader counts turns and steps alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from data.readers.values import as_float, as_int, as_text, dig, total
 from data.record import Grading, Message, Run, Step
+from data.spans import Spans, tidy
 
 _REPOSITORY = re.compile(r"(?:instance_)?([\w.-]+?)__([\w.-]+?)(?:\.[0-9a-f]{8}\..*|-[0-9a-f]{40}.*|-i?\d+(?:_\d+)?)")
 _UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
@@ -69,6 +70,15 @@ class Transcript:
         if step:
             step.result, step.result_message = self.run.messages[message].text, message
 
+    def grade(self, reward: Any) -> None:
+        grade(self.grading, reward)
+
+    def retrieved(self, spans: Mapping[str, Any]) -> Spans:
+        """One retrieval of a log that has context but no steps."""
+        if tidied := tidy(spans, self.run.root):
+            self.run.declared_steps.append(tidied)
+        return tidied
+
     def uploaded_folder(self) -> str:
         """The repository's folder, as the task prompts of SWE-agent and OpenHands state it."""
         found = (_UPLOADED.search(message.text) for message in self.run.messages[:5] if not message.demonstration)
@@ -76,8 +86,7 @@ class Transcript:
 
     def finish(self) -> Run:
         run = self.run
-        if not run.repository and (name := _REPOSITORY.fullmatch(run.instance_id)):
-            run.repository = f"{name[1]}/{name[2]}"
+        run.repository = run.repository or repository_of(run.instance_id)
         for field in ("input_tokens", "output_tokens", "cost"):
             if not self.totals_known:
                 setattr(run, field, None)
@@ -93,12 +102,32 @@ def charge(step: Step, usage: Any, cost: Any = None) -> None:
     step.cost = as_float(cost if cost is not None else dig(usage, "cost"))
 
 
+def _call(call: Any) -> Call:
+    if isinstance(function := call.get("function"), dict):
+        return Call(function["name"], function.get("arguments"), call.get("id"))
+    return Call(function or call["name"], call.get("arguments"), call.get("id"))  # Inspect's and tau2's spellings
+
+
 def function_calls(message: Any) -> list[Call]:
     """The calls of an OpenAI-style assistant message."""
     calls = message.get("tool_calls") or []
     if legacy := message.get("function_call"):
         calls = [*calls, {"function": legacy}]
-    return [Call(call["function"]["name"], call["function"].get("arguments"), call.get("id")) for call in calls]
+    return list(map(_call, calls))
+
+
+def grade(grading: Grading, reward: Any) -> None:
+    """Only the full reward is a success."""
+    if (number := as_float(reward)) is not None:
+        grading.resolved, grading.reward = number >= 1 - 1e-6, number
+        grading.reason = f"partial reward {number:g}" if 0 < number < 1 - 1e-6 else ""
+    elif reward is not None:
+        grading.reason = "its score is no single number"
+
+
+def repository_of(instance_id: str) -> str:
+    name = _REPOSITORY.fullmatch(instance_id[:300])
+    return f"{name[1]}/{name[2]}" if name else ""
 
 
 def reasoning_and_text(message: Any) -> str:

@@ -1,5 +1,6 @@
 """Take values of a known type out of logs that may hold anything."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,11 @@ _SECRET_KEY = re.compile(
     re.IGNORECASE,
 )
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
-_EXTENSIONS = re.compile(r"(?:\.(?:traj|events|json|jsonl|ndjson|txt|log|out))+$")
+_EXTENSIONS = re.compile(r"(?:\.(?:traj|events|json|jsonl|ndjson|txt|log|out|gz|zst|xz|bz2|parquet))+$")
+# A file of such a name is told from its like by its folder.
+_GENERIC_NAMES = frozenset(
+    {"events", "trajectory", "traj", "messages", "transcript", "history", "log", "stdout", "codex"}
+)
 _LONGEST_SETTING = 200
 
 
@@ -50,7 +55,7 @@ def as_int(value: Any) -> int | None:
 
 
 def as_float(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) else None
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def total(values: Any) -> Any:
@@ -60,7 +65,8 @@ def total(values: Any) -> Any:
 
 
 def id_from_name(file: Path) -> str:
-    return _EXTENSIONS.sub("", file.name) or file.name
+    name = _EXTENSIONS.sub("", file.name)
+    return file.parent.name or name if name in _GENERIC_NAMES else name or file.name
 
 
 def _flatten(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,198 @@
+"""ContextBench's interface: load, list, convert, validate, merge and count runs of any format.
+
+python data/process_trajectories.py convert -i path/to/runs -o pred.jsonl
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from data.atif_export import to_atif
+from data.context import context_of, unified_record
+from data.inputs import Inputs, named
+from data.loading import listed, load
+from data.record import Run
+from data.store import Store, write_index
+from trajlab.errors import ArgumentParser, UserError, exit_on_user_error, positive_int
+from trajlab.files import atomic, write_atomically
+from trajlab.parallel import default_workers
+from trajlab.text import count, printable, shorten
+
+AGENTS = ("prometheus", "openhands", "swe-agent", "mini-swe-agent", "agentless", "custom")
+DEFAULT_PARSER = "custom_parser.py"
+SHOWN_PATCH = 200
+
+
+class Loaded:
+    """The runs of some paths, in a store that lasts for one command."""
+
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        parser = args.parser or (DEFAULT_PARSER if args.agent == "custom" else None)
+        if args.agent == "custom" and not os.path.isfile(parser):
+            raise UserError(f"--agent custom needs your parser: pass --parser FILE, or write {DEFAULT_PARSER} here")
+        paths = [named(text, folder) for text in args.input]
+        if missing := [given.path for given in paths if not os.path.exists(given.path)]:
+            raise UserError(f"{missing[0]} does not exist: name a file or folder that does")
+        inputs = Inputs(paths, [], list(map(Path, args.tools)), False, Path(parser).absolute() if parser else None)
+        result = load(inputs, folder, args.workers)
+        self.rows = [row for row in result.runs if args.agent in (None, "custom", row["scaffold"])]
+        if not self.rows:
+            found = ", ".join(sorted({row["scaffold"] for row in result.runs}))
+            raise UserError(f"no run of {args.agent} here, only of {found}: change --agent, or leave it out")
+        self.problems = [
+            f"{skip['source']}{f':{line}' if (line := skip.get('line')) else ''}: {skip['reason']}"
+            for skip in result.skipped
+        ]
+        if others := len(result.runs) - len(self.rows):
+            warn(f"left out {count(others, 'run')} of other agents")
+        write_index(folder / "store/index.json", list(map(listed, self.rows)))
+        self._store = Store(folder / "store/index.json")
+
+    def runs(self) -> Iterator[Run]:
+        return self._store.runs()
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        return (unified_record(run, context_of(run)) for run in self.runs())
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def writing(out: Path, inputs: Sequence[str]) -> Iterator[None]:
+    if any(os.path.realpath(out) == os.path.realpath(path) for path in inputs):
+        raise UserError(f"{out} is also an input: choose another --out")
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write to {out} ({error.strerror}): choose another --out") from error
+
+
+def write_lines(out: Path, values: Iterable[Any]) -> int:
+    written = 0
+    with atomic(out) as scratch, scratch.open("wb") as stream:
+        for value in values:
+            stream.write(orjson.dumps(value) + b"\n")
+            written += 1
+    return written
+
+
+def write_atif(out: Path, loaded: Loaded) -> int:
+    """One file for each run in a folder, unless `out` names a JSONL file or the JSON file of a single run."""
+    with_steps = sum(row["total_steps"] > 0 for row in loaded.rows)
+    if without := len(loaded.rows) - with_steps:
+        warn(f"left out {count(without, 'run')} with context but no steps, which ATIF cannot hold")
+    runs = (run for run in loaded.runs() if run.steps)
+    if out.suffix == ".jsonl":
+        return write_lines(out, map(to_atif, runs))
+    if out.suffix == ".json" and with_steps > 1:
+        raise UserError(f"{out} can hold one run, not {with_steps}: name a folder or a .jsonl file")
+    for run in runs:
+        write_atomically(out if out.suffix == ".json" else out / f"{run.run_id}.json", orjson.dumps(to_atif(run)))
+    return with_steps
+
+
+def deduplicated(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The first record of each task, for each scaffold and model: another agent's run is no duplicate."""
+    seen, dropped = set(), 0
+    for record in records:
+        key = record["instance_id"], record["scaffold"], record["model"]
+        dropped += key in seen
+        if key not in seen:
+            seen.add(key)
+            yield record
+    warn(f"dropped {count(dropped, 'duplicate')}")
+
+
+def show(args: argparse.Namespace, loaded: Loaded) -> None:
+    records = [record | {"model_patch": shorten(record["model_patch"], SHOWN_PATCH)} for record in loaded.records()]
+    print(json.dumps(records[0] if len(records) == 1 else records, indent=2))
+
+
+def list_files(args: argparse.Namespace, loaded: Loaded) -> None:
+    tops = {os.path.abspath(path) for path in args.input}
+    files = list(dict.fromkeys(row["source"] for row in loaded.rows))
+    shown = [file for file in files if args.recursive or file in tops or os.path.dirname(file) in tops]
+    print("".join(printable(file) + "\n" for file in shown), end="")
+    if len(shown) < len(files):
+        warn(f"{len(files) - len(shown):,} more in subfolders: add -r")
+
+
+def convert(args: argparse.Namespace, loaded: Loaded) -> None:
+    with writing(args.out, args.input):
+        records = deduplicated(loaded.records()) if args.dedupe else loaded.records()
+        written = write_atif(args.out, loaded) if args.to == "atif" else write_lines(args.out, records)
+    print(f"Wrote {count(written, 'run')} to {printable(str(args.out))}")
+
+
+def validate(args: argparse.Namespace, loaded: Loaded) -> None:
+    empty = [run for run in loaded.runs() if not context_of(run).final]
+    for run in empty:
+        warn(f"{run.source}: {run.instance_id} has no context")
+    print(f"{len(loaded.rows) - len(empty):,} valid, {len(empty) + len(loaded.problems):,} invalid")
+    if empty or loaded.problems:
+        sys.exit(1)
+
+
+def stats(args: argparse.Namespace, loaded: Loaded) -> None:
+    sizes = [(len(context.steps), len(context.final)) for context in map(context_of, loaded.runs())]
+    print(f"Instances: {len(sizes)} ({len({row['task_key'] for row in loaded.rows})} distinct)")
+    for name, values in zip(("Steps", "Files"), zip(*sizes, strict=True), strict=True):
+        print(f"{name}: {sum(values)} (mean {sum(values) / len(values):.1f}, max {max(values)})")
+    print(f"Without context: {sum(files == 0 for _, files in sizes)}")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = ArgumentParser(prog="python data/process_trajectories.py", description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, function, purpose in (
+        ("load", show, "print the unified JSON of a file or folder"),
+        ("list", list_files, "list the files that hold runs"),
+        ("convert", convert, "write unified JSONL, or ATIF"),
+        ("validate", validate, "exit 1 if a file is unreadable or a run has no context"),
+        ("merge", convert, "write several sources into one JSONL file"),
+        ("stats", stats, "count instances, steps and files"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(function=function, to="contextbench", dedupe=False)
+        if name == "convert":
+            command.add_argument("-i", "--input", nargs="+", default=["traj"], metavar="PATH", help="default: traj")
+            command.add_argument("--to", choices=("contextbench", "atif"), default="contextbench")
+        else:
+            command.add_argument("input", nargs="*" if name == "list" else "+", default=["traj"], metavar="PATH")
+        if function is convert:
+            command.add_argument("-o", "--out", type=Path, required=True)
+        if name == "merge":
+            command.add_argument("--dedupe", action="store_true", help="keep each agent's first run of a task")
+        command.add_argument(
+            "-a", "--agent", choices=AGENTS, help="keep only this agent's runs; custom uses your parser"
+        )
+        command.add_argument(
+            "-r", "--recursive", action="store_true", help="for list; the others always search subfolders"
+        )
+        command.add_argument("--parser", metavar="FILE", help="a Python file that reads your own format")
+        command.add_argument("--tools", action="append", default=[], metavar="FILE", help="what your own tools do")
+        command.add_argument("--workers", type=positive_int, default=default_workers(), metavar="N")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with exit_on_user_error(), tempfile.TemporaryDirectory(prefix="trajlab-") as folder:
+        args = build_parser().parse_args(argv)
+        loaded = Loaded(args, Path(folder))
+        for problem in loaded.problems:
+            warn(f"skipped {problem}")
+        args.function(args, loaded)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""tau-bench and tau2-bench. Hidden instructions stay out; reference actions go to the grading."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from data.decoding import Entry
+from data.readers.chat import add_input, add_messages, add_reply
+from data.readers.transcript import Transcript
+from data.readers.values import as_float, as_text, dig, has_keys, id_from_name, settings_of
+
+_DOMAIN = re.compile(r"airline|retail|telecom", re.IGNORECASE)
+
+
+def recognises_first(value: Any) -> bool:
+    return has_keys(value, "task_id", "traj", "reward")
+
+
+def read_first(entries: Sequence[Entry]) -> Iterator[Transcript]:
+    """The log names neither model nor domain. The domain is in its policy, and both are usually in the file's name."""
+    log, name = entries[0].value, id_from_name(entries[0].file)
+    domain = _DOMAIN.search(as_text(dig(log, "traj", 0, "content"))[:200]) or _DOMAIN.search(name)
+    model = re.fullmatch(r"(.+)-(?:airline|retail)|(?:tool-calling|react|act|few-shot)-(.+?)-[\d.]+_range.*", name)
+    transcript = Transcript(log["task_id"], "tau-bench", (model[1] or model[2]) if model else "")
+    add_messages(transcript, log["traj"])
+    for step in transcript.run.steps:
+        step.is_error = step.result.startswith("Error") if step.result is not None else None
+    transcript.run.domain = domain[0].lower() if domain else ""
+    transcript.grade(None if dig(log, "info", "error") else log["reward"])
+    transcript.grading.reference_actions = [
+        {"name": action["name"], "arguments": action.get("kwargs")}
+        for action in dig(log, "info", "task", "actions") or []
+    ]
+    yield transcript
+
+
+def recognises_second(value: Any) -> bool:
+    return has_keys(value, "simulations", "info")
+
+
+def split_second(log: Any) -> Iterator[Any]:
+    """One value for each simulation, so that a broken one costs only itself."""
+    tasks = {as_text(task.get("id")): task for task in log.get("tasks") or []}
+    for simulation in log["simulations"]:
+        yield {"info": log["info"], "simulations": [simulation], "task": tasks.get(as_text(dig(simulation, "task_id")))}
+
+
+def read_second(entries: Sequence[Entry]) -> Iterator[Transcript]:
+    log = entries[0].value
+    info, (simulation,) = log["info"], log["simulations"]
+    transcript = Transcript(simulation["task_id"], "tau2", dig(info, "agent_info", "llm"))
+    run = transcript.run
+    if policy := dig(info, "environment_info", "policy"):
+        transcript.say("system", policy, None)
+    for position, message in enumerate(simulation["messages"]):
+        if message["role"] == "assistant":
+            add_reply(transcript, message, position)
+        elif message["role"] == "user" and message.get("tool_calls"):  # the user's own tools are no steps of the agent
+            transcript.say("user", message.get("content") or orjson.dumps(message["tool_calls"]).decode(), position)
+        elif message.get("requestor") == "user":
+            transcript.say("user_tool", message.get("content"), position)
+        else:
+            add_input(transcript, message, position)
+    run.domain = as_text(dig(info, "environment_info", "domain_name"))
+    run.variant = "no-user" if dig(info, "user_info", "implementation") == "dummy_user" else ""
+    run.exit_status, run.cost = as_text(simulation.get("termination_reason")), as_float(simulation.get("agent_cost"))
+    run.settings = settings_of({key: info.get(key) for key in ("agent_info", "user_info", "max_steps")})
+    transcript.grade(dig(simulation, "reward_info", "reward"))
+    checked = [check["action"] for check in dig(simulation, "reward_info", "action_checks") or []]
+    # The run's own checks come first: some files renumber their tasks.
+    transcript.grading.reference_actions = checked or dig(log, "task", "evaluation_criteria", "actions") or []
+    transcript.evidence = simulation
+    yield transcript
