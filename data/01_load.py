@@ -109,7 +109,7 @@ def log_outcomes(job: Job, runs: list[RunRow]) -> None:
         (run["agent_system"], run["outcome_source"]) for run in runs if run["outcome_reason"] == NOT_LISTED
     )
     job.log.bullets(
-        f"{system}: {number} count as failed because {file} lists only successes."
+        f"{system}: {count(number, 'run')} counted as failed because {file} lists only successes."
         for (system, file), number in sorted(inferred.items())
     )
     for file, number in shared_verdicts(runs).items():

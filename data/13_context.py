@@ -70,7 +70,7 @@ def mean_over_tasks(own: pd.DataFrame, name: str) -> dict[str, Any]:
 def log_scores(job: Job, table: pd.DataFrame, gold: dict[str, Gold]) -> None:
     has_gold = table["instance_id"].isin(gold)
     scored = table[has_gold].reindex(columns=["run_id", "agent_system", "instance_id", *MEASURED])
-    summary = [
+    summary: list[dict[str, Any]] = [
         {"agent_system": system, "measure": name} | mean_over_tasks(own, name)
         for system, own in scored.groupby("agent_system")
         for name in MEASURED

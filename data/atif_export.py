@@ -13,7 +13,7 @@ def _known(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _agent_turn(text: str, steps: list[Step], first_number: int) -> dict[str, Any]:
+def _agent_turn(text: str, steps: list[Step], first_number: int, own_commands: bool) -> dict[str, Any]:
     calls, results, extras = [], [], []
     for number, step in enumerate(steps, first_number):
         call_id = f"call_{number}" if step.tool else None  # logged ids may be missing or repeat
@@ -28,7 +28,7 @@ def _agent_turn(text: str, steps: list[Step], first_number: int) -> dict[str, An
             )
         if step.result is not None:
             results.append(_known({"source_call_id": call_id, "content": step.result}))
-        extras.append({name: getattr(step, name) for name in STEP_EXTRAS})
+        extras.append({name: getattr(step, name) for name in STEP_EXTRAS if own_commands or name != "command"})
     metrics = _known(
         {"prompt_tokens": steps[0].input_tokens, "completion_tokens": steps[0].output_tokens, "cost_usd": steps[0].cost}
     )
@@ -46,10 +46,11 @@ def to_atif(run: Run) -> dict[str, Any]:
     for number, step in enumerate(run.steps):
         by_message.setdefault(step.call_message, []).append((number, step))
     answers = {step.result_message for step in run.steps if step.result is not None}
+    own_commands = run.scaffold == "swe-agent"  # which spells its calls as commands; for others they are derived
     turns = []
     for index, message in enumerate(run.messages):
         if numbered := by_message.get(index):
-            turns.append(_agent_turn(message.text, [step for _, step in numbered], numbered[0][0]))
+            turns.append(_agent_turn(message.text, [step for _, step in numbered], numbered[0][0], own_commands))
         elif index not in answers:
             extra = {"extra": {OWN: {"demonstration": True}}} if message.demonstration else {}
             turns.append({"source": "user" if message.role == "user" else "system", "message": message.text, **extra})

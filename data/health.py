@@ -55,7 +55,7 @@ def caveats(runs: Iterable[dict[Any, Any]]) -> dict[str, list[str]]:
         if (share := counts["missing"] / counts["runs"]) > MAX_MISSING_MODULES:
             notes.append(f"{share:.0%} of its runs hit a missing module, so its environment may be broken")
         if counts["tests"] >= MIN_TEST_RUNS and (share := counts["unstarted"] / counts["tests"]) > MAX_UNSTARTED_TESTS:
-            notes.append(f"{share:.0%} of its test runs could not start, so its environment may be broken")
+            notes.append(f"{share:.0%} of its test runs could not start, so it hardly tested its work")
         if counts["cut"]:
             notes.append(f"{counts['cut']} of its logs end without their closing event, so they may lack steps")
         if counts["copies"]:

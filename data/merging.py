@@ -35,7 +35,8 @@ def merge_swe_agent(found: Sequence[Found]) -> Iterator[Found]:
             main.declared_steps = main.declared_steps or side.run.declared_steps
     for one in runs:
         one.run.model = one.run.model or (latest[0].run.model if latest else "")
-    yield from (one for one in found if not any(one is side for side in sides))
+    kept = (one for one in found if not any(one is side for side in sides))
+    yield from sorted(kept, key=lambda one: any(one is last for last in latest))  # attempts are numbered in this order
 
 
 def _reward(rewards: Any) -> Any:

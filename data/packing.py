@@ -19,7 +19,7 @@ else:
     from backports import zstd
     from backports.zstd import tarfile, zipfile
 
-__all__ = ["DAMAGE", "decompressed", "tarfile", "zipfile"]
+__all__ = ["DAMAGE", "decompressed", "tarfile", "zipfile", "zstd"]
 
 _OPENERS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,

@@ -36,7 +36,7 @@ class Loaded:
 
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         parser = args.parser or (DEFAULT_PARSER if args.agent == "custom" else None)
-        if args.agent == "custom" and not os.path.isfile(parser):
+        if args.agent == "custom" and not os.path.isfile(parser or ""):
             raise UserError(f"--agent custom needs your parser: pass --parser FILE, or write {DEFAULT_PARSER} here")
         paths = [named(text, folder) for text in args.input]
         if missing := [given.path for given in paths if not os.path.exists(given.path)]:

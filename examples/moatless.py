@@ -25,7 +25,7 @@ def parse(path: Path) -> Transcript | None:
         return None
     log = json.loads(path.read_bytes())
     info, transitions = log["info"], log["transitions"]
-    model = next((state for move in transitions if (state := move.get("state", {}).get("model"))), "")
+    model = path.parent.parent.name  # the logs spell one model in two ways, which would make two systems
     transcript = Transcript(info.get("instance_id", path.stem), "moatless", model)
     transcript.say("user", log["initial_message"], None)
     for position, move in enumerate(transitions):

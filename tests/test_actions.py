@@ -71,6 +71,8 @@ def letters(*steps):
         ('python -c "print(\'open(\\"a.py\\", \\"w\\")\')"', ["run"]),
         ("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && cat patch.txt", ["submit"]),
         ("# only a remark about pytest", ["housekeeping"]),
+        ("black a.py && black --check b.py", ["edit a.py", "build"]),
+        ("""node -e "fs.writeFileSync('a.js', '')" """, ["edit a.js"]),
         ("frobnicate --all", ["unknown"]),
     ],
 )

@@ -148,3 +148,10 @@ def test_no_credential_reaches_an_output(tmp_path):
     assert stored.settings["model.model_kwargs.temperature"] == 0.5
     assert "SECRET" not in repr(stored)
     assert not [file for file in (tmp_path / "out").rglob("*.*") if file.is_file() and b"SECRET" in file.read_bytes()]
+
+
+def test_runs_beside_old_results_are_read_and_a_path_without_runs_is_named(tmp_path):
+    folder = write_runs(tmp_path / "in/old", "ab")
+    trajlab(folder / "a", "--out", folder, "--stages", "01")
+    assert len(load(tmp_path, tmp_path / "in", write(tmp_path / "none/README", b"x").parent)) == 2
+    assert f"No run was read from {tmp_path / 'none'}" in log(tmp_path / "out", "01")

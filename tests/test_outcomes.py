@@ -100,3 +100,10 @@ def test_an_empty_patch_fails_only_among_graded_runs(tmp_path):
     assert outcomes(load(tmp_path, folder)) == {"a": "?"}
     write(folder / "r.json", {"resolved_ids": ["other"], "unresolved_ids": []})
     assert outcomes(load(tmp_path, folder)) == {"a": 0}
+
+
+def test_a_list_of_one_systems_successes_does_not_fail_another(tmp_path):
+    write_runs(tmp_path / "in/x", "ab", model="x")
+    write_runs(tmp_path / "in/y", "cd", model="y")
+    write(tmp_path / "in/x_results.json", {"resolved": ["a"]})
+    assert outcomes(load(tmp_path, tmp_path / "in")) == {"a": 1, "b": 0, "c": "?", "d": "?"}
