@@ -14,8 +14,7 @@ from data.discovery import discover
 from data.found import FoundReport, FoundRun, Skip
 from data.inputs import choose_inputs
 from data.loading import rules_for
-from data.parsing import parse_source
-from data.user_parser import reads_whole_paths
+from data.user_parser import parse_with, reads_whole_paths
 from trajlab.input_arguments import add_input_arguments
 from trajlab.job import Job
 from trajlab.stage import Stage
@@ -75,7 +74,7 @@ def run(job: Job) -> None:
         problems += listing.skipped
         for source in sample(listing.sources, len(given.path.parts)):
             kinds = set()
-            for _, found in zip(range(FINDS_PER_SOURCE), parse_source(source, rules, inputs.parser), strict=False):
+            for _, found in zip(range(FINDS_PER_SOURCE), parse_with(source, rules, inputs.parser), strict=False):
                 if isinstance(found, FoundRun):
                     examples.setdefault(found.run.format, (found, source))
                     kinds.add(f"runs: {found.run.format}")

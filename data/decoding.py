@@ -72,7 +72,8 @@ def parse_json(raw: bytes | str) -> Any:
         cut = "truncated" if error.reason == "unexpected end of data" else "undecodable"
         raise Unreadable(f"{cut}: not UTF-8 at byte {error.start}") from error
     except json.JSONDecodeError as error:
-        if error.pos >= len(error.doc.rstrip()) - 5 or error.msg.startswith("Unterminated"):
+        unread = error.doc[error.pos : error.pos + 20].strip()
+        if re.fullmatch(r"[\\\w.+-]{0,6}", unread) or error.msg.startswith("Unterminated"):  # nothing, or half a word
             raise Unreadable("truncated: the JSON ends early") from error
         raise Unreadable(f"invalid JSON: {error.msg.removesuffix(' at')} at character {error.pos}") from error
     except (RecursionError, ValueError) as error:

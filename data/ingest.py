@@ -11,10 +11,10 @@ from data.actions.tool_rules import ToolRules
 from data.bundles import Source
 from data.found import EmptyRun, FoundPatches, FoundReport, FoundRun, SideFile, Skip
 from data.health import health_counts
-from data.parsing import parse_source
 from data.record import Run
 from data.shards import ShardWriter, encode
 from data.store import FORMAT_VERSION
+from data.user_parser import parse_with
 from trajlab.files import digest
 
 _RUN_FIELDS = (
@@ -73,7 +73,7 @@ def _parse_into(
 ) -> list[Any]:
     """Returns what is attached to other sources' runs: per-test results and patches."""
     attached: list[Any] = []
-    for found in parse_source(source, rules, parser):
+    for found in parse_with(source, rules, parser):
         match found:
             case FoundRun(run, grading):
                 row = writer.add(encode(run, grading))

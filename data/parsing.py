@@ -1,88 +1,25 @@
 """Turn one source into runs, reports, side files and reasons for skipping. Nothing is lost."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
-
-import orjson
 
 from data import bundles
-from data.actions.interpret import add_actions
 from data.actions.tool_rules import ToolRules
 from data.bundles import Source
 from data.containers import read_entries
-from data.decoding import Entry, Text, parse_json
+from data.decoding import Entry, Text
 from data.discovery import has_side_name
-from data.found import EmptyRun, Found, FoundPatches, FoundReport, FoundRun, SideFile, Skip
+from data.found import Found, FoundPatches, FoundReport, SideFile, Skip
 from data.limits import Unreadable
 from data.merging import merge_harbor, merge_swe_agent
 from data.outcome_tables import read_outcome_table
 from data.readers.registry import Reader, reader_for
-from data.readers.transcript import Transcript
+from data.reading import read_runs, unknown_format
 from data.reports import is_bookkeeping, predicted_patches, read_report
-from data.user_parser import load_parser
-from trajlab.files import digest
-from trajlab.text import encodable, shorten, slug
 
-# What a reader raises when a log has the right outline and the wrong insides.
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, Unreadable)
 _HOPELESS_LINES = 1000  # a file that opens with this many unknown lines is not read on
 
 Gathered = dict[Reader, list[Entry]]
-
-
-def _problem(error: Exception) -> str:
-    return shorten(
-        f"the field {error} is missing" if isinstance(error, KeyError) else f"{type(error).__name__}: {error}", 200
-    )
-
-
-def _complete(transcript: Transcript, name: str, entries: Sequence[Entry], line: int | None, rules: ToolRules) -> Found:
-    run = transcript.finish()
-    run.instance_id, run.model = encodable(run.instance_id), encodable(run.model)  # may come from file names
-    run.format, run.source = name, str(transcript.file or entries[0].file)
-    if not run.steps and run.detail == "full":
-        ending = f", which ended in {shorten(run.exit_status, 60)}" if run.exit_status else ""
-        return EmptyRun(run.source, f"no steps in the {name} transcript of {run.instance_id}{ending}", line)
-    # From the logged values alone, so that the id outlasts a move, a new name and a better reader.
-    evidence = orjson.dumps([run.instance_id, transcript.evidence or [entry.value for entry in entries]])
-    run.run_id = f"{slug(run.instance_id)}-{digest(evidence)[:12]}"
-    add_actions(run, rules)
-    return FoundRun(run, transcript.grading)
-
-
-def _runs(reader: Reader, entries: Sequence[Entry], rules: ToolRules) -> Iterator[Found]:
-    first = entries[0]
-    line = None if reader.gathers else first.line
-    found: Found | None = None
-    try:
-        if reader.split:
-            for number, value in enumerate(reader.split(first.value), 1):
-                for found in _runs(replace(reader, split=None), [Entry(value, first.file, line or number)], rules):
-                    yield found
-        else:
-            for transcript in reader.read(entries):
-                yield (found := _complete(transcript, reader.name, entries, line, rules))
-    except _MALFORMED as error:
-        yield (found := Skip(str(first.file), f"malformed {reader.name} log: {_problem(error)}", line))
-    if found is None:
-        yield (
-            SideFile(first.file)
-            if has_side_name(first.file)
-            else EmptyRun(str(first.file), f"no run in this {reader.name} log", line)
-        )
-
-
-def _unknown(entry: Entry) -> Skip:
-    value = entry.value
-    if isinstance(value, Text):
-        columns = ", or a table with an id column and an outcome column" * (
-            entry.file.suffix.lower() in (".csv", ".tsv")
-        )
-        return Skip(str(entry.file), f"unknown format: not JSON{columns}")
-    outline = f"keys {', '.join(list(value)[:6])}" if isinstance(value, dict) and value else f"a {type(value).__name__}"
-    return Skip(str(entry.file), f"unknown format: JSON with {shorten(outline, 120)}", entry.line)
 
 
 def _spread(entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -124,11 +61,11 @@ def _parse_entries(
             if reader and (reader.gathers or gather_all):
                 gathered.setdefault(reader, []).append(entry)
             elif reader:
-                yield from _runs(reader, [entry], rules)
+                yield from read_runs(reader, [entry], rules)
             elif not entry.problem and (others := _not_a_run(entry)):
                 yield from others
             else:
-                problems.append(Skip(str(file), entry.problem, entry.line) if entry.problem else _unknown(entry))
+                problems.append(Skip(str(file), entry.problem, entry.line) if entry.problem else unknown_format(entry))
                 if not understood and len(problems) >= _HOPELESS_LINES:
                     break
                 continue
@@ -160,56 +97,10 @@ def _built_in(source: Source, rules: ToolRules) -> Iterator[Found]:
             )
             groups.setdefault(apart if source.kind == bundles.HARBOR else None, []).append(entry)
         for group in groups.values():
-            yield from _runs(reader, group, rules)
+            yield from read_runs(reader, group, rules)
 
 
-def _by_user(function: Callable[[Any], Any], argument: Any, file: Path, rules: ToolRules) -> Iterator[Found]:
-    """What the user's function returns is a Transcript, or a value in any built-in format."""
-    try:
-        result = function(argument)
-        for number, value in enumerate([result] if isinstance(result, Transcript | dict) else result or (), 1):
-            if isinstance(value, Transcript):
-                value.evidence = value.evidence or [value.run.messages, [step.arguments for step in value.run.steps]]
-                yield _complete(value, "custom", [Entry(None, file)], None, rules)
-                continue
-            entry = Entry(parse_json(orjson.dumps(value, default=str)), file, number)
-            reader = reader_for(entry.value)
-            yield from _runs(reader, [entry], rules) if reader else [_unknown(entry)]
-    except Exception as error:  # noqa: BLE001 - the user's code may raise anything, and it is reported
-        yield Skip(str(file), f"the parser failed: {_problem(error)}")
-
-
-def _with_parser(source: Source, rules: ToolRules, parser: Path) -> Iterator[Found]:
-    module = load_parser(parser)
-    if source.kind == bundles.CUSTOM and source.top:
-        yield from _by_user(module.parse_custom, str(source.top), source.top, rules)
-        for file, stored_at in zip(source.files, source.stored_at, strict=True):
-            yield from (
-                one for one in _built_in(Source((file,), unpacked=(stored_at,)), rules) if isinstance(one, FoundReport)
-            )
-        return
-    rest: dict[Path, Path] = {}
-    failures: dict[str, Found] = {}
-    for file, stored_at in zip(source.files, source.stored_at, strict=True):
-        taken = False
-        for found in _by_user(module.parse, stored_at, file, rules):
-            if type(found) is Skip and found.line is None and not taken:  # perhaps a report, or another format
-                failures[str(file)] = found
-            else:
-                taken = True
-                yield found
-        rest |= {} if taken else {file: stored_at}
-    for found in parse_source(replace(source, files=tuple(rest), unpacked=tuple(rest.values())), rules) if rest else ():
-        yield (
-            failures.get(found.source, found)
-            if isinstance(found, Skip) and found.reason.startswith("unknown")
-            else found
-        )
-
-
-def parse_source(source: Source, rules: ToolRules, parser: Path | None = None) -> Iterator[Found]:
-    if parser:
-        return _with_parser(source, rules, parser)
+def parse_source(source: Source, rules: ToolRules) -> Iterator[Found]:
     if source.kind == bundles.HARBOR and source.top:
         return merge_harbor(list(_built_in(source, rules)), source, source.top)
     if source.kind == bundles.SWE_AGENT and len(source.files) > 1:

@@ -6,12 +6,14 @@ import shutil
 import pytest
 
 from data.demo import formats
+from data.record import Action, Message, Step
 from data.store import Store
 from tests.helpers import episode, load, log, mini_log, read_run, refusal, table, trajlab, write, write_runs
 
 WHOLE = json.dumps(mini_log(), indent=1).encode()
 BAD_FILES = {
     "cut.json": (WHOLE[:900], "truncated"),
+    "comma.json": (b'{"a": 1,}', "invalid JSON"),
     "empty.traj": (b"", "empty file"),
     "binary.json": (bytes(range(256)) * 9, "undecodable"),
     "latin.json": (WHOLE.replace(b"limit", b"l\xefmit"), "undecodable"),
@@ -155,3 +157,15 @@ def test_runs_beside_old_results_are_read_and_a_path_without_runs_is_named(tmp_p
     trajlab(folder / "a", "--out", folder, "--stages", "01")
     assert len(load(tmp_path, tmp_path / "in", write(tmp_path / "none/README", b"x").parent)) == 2
     assert f"No run was read from {tmp_path / 'none'}" in log(tmp_path / "out", "01")
+
+
+def test_format_1_stores_these_fields_by_position():
+    """Stores that users have depend on this order. A new field goes at the end."""
+    stored = {
+        Message: "role text position demonstration token_ids",
+        Action: "kind command subcommand args paths lines change cwd status reason",
+        Step: "turn thought tool arguments command call_id result exit_code is_error timed_out clipped executed "
+        "by_scaffold cwd input_tokens output_tokens cost call_message result_message actions signs",
+    }
+    for part, names in stored.items():
+        assert list(part.__slots__[: len(names.split())]) == names.split()

@@ -90,6 +90,8 @@ def add_events(transcript: Transcript, events: Sequence[Any]) -> None:
                 transcript.say("user", event.get("content"), position)
         elif action in _BOOKKEEPING:
             continue
+        elif event.get("source") not in ("agent", "user", "environment", None):
+            raise ValueError(f"event {position} has the unknown source {event['source']!r}")
         elif action == "system" or event.get("source") != "agent":
             transcript.say(
                 "system" if action == "system" else "user", args.get("content") or event.get("message"), position
