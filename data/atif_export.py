@@ -71,5 +71,5 @@ def to_atif(run: Run) -> dict[str, Any]:
         ),
         "steps": [{"step_id": number, **turn} for number, turn in enumerate(turns, 1)],
         "final_metrics": _known(totals),
-        "extra": {OWN: _known({name: getattr(run, name) for name in RUN_EXTRAS})},
+        "extra": {OWN: _known({name: getattr(run, name) for name in (*RUN_EXTRAS, "declared_context")})},
     }

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
+from data.actions.paths import is_litter
 from data.patches import read_patch, to_original
 from data.record import Action, Kind, Run, Status
 from data.shown_lines import shown_by
@@ -43,6 +45,12 @@ def _changes_files(action: Action) -> bool:
     return action.kind is Kind.EDIT and action.status in (Status.OK, Status.UNKNOWN)
 
 
+def _is_the_repositorys(path: str, own: set[str]) -> bool:
+    if path == "." or path.startswith(("/", "~", "reproduc")) or is_litter(path):
+        return False
+    return own.isdisjoint(accumulate(path.split("/"), "{}/{}".format))
+
+
 def _observed(run: Run) -> list[Spans]:
     """In the line numbers of the unedited files, which is how gold context counts.
 
@@ -69,8 +77,13 @@ def _observed(run: Run) -> list[Spans]:
         for path, lines in shown_by(action, step).items():
             if path in edited:
                 lines = to_original(lines, patch[path]) if path in patch and place > last_edit[path] else []
-            if path not in own and path != "." and not path.startswith(("/", "~")):
+            if _is_the_repositorys(path, own):
                 steps.setdefault(id(step), []).append({path: lines})
+        own.update(
+            path
+            for path in action.paths
+            if action.command == "mkdir" and not any(f"{path}/" in known for known in (*touched, *patch))
+        )
         touched.update(action.paths if action.status is Status.OK else ())
         own.update(target for arrow, target in zip(action.args, action.args[1:], strict=False) if arrow == ">")
     return [union(shown) for shown in steps.values()]
@@ -110,6 +123,9 @@ def unified_record(run: Run, context: Context) -> dict[str, Any]:
         "pred_symbols": symbols(context.final),
     }
     labels = {"run_id": run.run_id, "agent_system": run.agent_system, "scaffold": run.scaffold, "model": run.model}
+    labels |= {
+        key: str(run.settings[key]) for key in ("repo_url", "commit") if key in run.settings
+    }  # for its evaluator
     return {
         "instance_id": run.instance_id,
         "traj_data": data,

@@ -35,9 +35,12 @@ def _open(name: str, split: str) -> Any:
         return datasets.load_dataset(name, split="train" if "train" in splits else splits[0])
     except Exception as error:  # the two libraries and their HTTP client share no base class
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        raise UserError(
-            f"cannot load the dataset {name} ({cause}): check the name, the network and `hf auth login`"
-        ) from error
+        cure = (
+            "check its name and split"
+            if isinstance(error, ValueError)
+            else "check the name, the network and `hf auth login`"
+        )
+        raise UserError(f"cannot load the dataset {name} ({cause}): {cure}") from error
 
 
 def _copy(dataset: Any, rows: Sequence[int], folder: Path) -> None:

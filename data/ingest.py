@@ -73,9 +73,15 @@ def _parse_into(
 ) -> list[Any]:
     """Returns what is attached to other sources' runs: per-test results and patches."""
     attached: list[Any] = []
+    names = dict(zip(map(str, source.files), summary.files, strict=True))
+
+    def shown(file: object) -> str:
+        return names.get(str(file), str(file))
+
     for found in parse_with(source, rules, parser):
         match found:
             case FoundRun(run, grading):
+                run.source = shown(run.source)
                 row = writer.add(encode(run, grading))
                 summary.runs.append(
                     _run_row(run) | {"row": row, "resolved": grading.resolved, "reason": grading.reason}
@@ -86,15 +92,17 @@ def _parse_into(
                     verdicts[name] = [verdict.resolved, verdict.reason, len(attached) if verdict.tests else None]
                     attached += [verdict.tests] if verdict.tests else []
                 flags = {"per_instance": report.per_instance, "only_successes": report.only_successes}
-                summary.reports.append({"file": str(file), "verdicts": verdicts, **flags})
+                summary.reports.append({"file": shown(file), "verdicts": verdicts, **flags})
             case FoundPatches(file, patches):
                 for name, patch in patches.items():
-                    summary.patches.setdefault(str(file), {})[name] = [not patch.strip(), len(attached)]
+                    summary.patches.setdefault(shown(file), {})[name] = [not patch.strip(), len(attached)]
                     attached.append(patch)
             case SideFile(file):
-                summary.side_files.append(str(file))
+                summary.side_files.append(shown(file))
             case Skip():
-                summary.skipped.append(asdict(found) | {"empty_run": isinstance(found, EmptyRun)})
+                summary.skipped.append(
+                    asdict(found) | {"source": shown(found.source), "empty_run": isinstance(found, EmptyRun)}
+                )
     return attached
 
 
@@ -111,7 +119,7 @@ def ingest(source: Source, folder: Path, rules: ToolRules, parser: Path | None, 
     summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
     if summary := _stored(summary_file, shard):
         return summary
-    summary = Summary(key, [str(file) for file in source.files])
+    summary = Summary(key, list(map(str, source.named or source.files)))
     writer = ShardWriter(shard)
     try:
         attached = _parse_into(summary, writer, source, rules, parser)

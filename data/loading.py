@@ -48,7 +48,7 @@ def _list_sources(inputs: Inputs, out: Path, loaded: Loaded) -> dict[Named, list
         loaded.side_folders += listing.side_folders
         sources[given] = []
         for source in listing.sources:
-            file = source.top or source.files[0]
+            file = source.top or source.named[0]
             identity = (given.name, _identity(source.top or source.stored_at[0]))
             if identity not in first_seen:
                 first_seen[identity] = file

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from data.actions.tool_rules import ToolRules
 from data.bundles import Source
 from data.containers import read_entries
-from data.decoding import Text
-from data.found import Found, FoundRun, SideFile, Skip
+from data.decoding import Entry, Text
+from data.found import EmptyRun, Found, FoundPatches, FoundRun, SideFile, Skip
 from data.limits import Unreadable
-from data.readers.transcript import grade, repository_of
+from data.readers.transcript import Transcript, grade, repository_of
 from data.readers.values import as_float, as_int, as_text, dig, has_keys
+from data.reading import complete
 from data.record import EARLIER_ATTEMPT, SUBAGENT
 from data.systems import RunRow
 from trajlab.text import slug
@@ -87,8 +89,9 @@ def merge_harbor(found: Sequence[Found], source: Source, top: Path) -> Iterator[
     """A trial is one run: its ATIF file, or failing that the agent's own log. `result.json` names and grades it."""
     runs = [one for one in found if isinstance(one, FoundRun) and one.run.variant != SUBAGENT]
     runs = [one for one in runs if one.run.format == "atif"] or runs
+    result: Any = None
     try:
-        result = _value_of(source, top / "result.json")
+        result = _value_of(source, top / "result.json") or {"task_name": top.name.rpartition("__")[0] or top.name}
         if not has_keys(result, "task_name"):  # only the layout was like Harbor's
             yield from found
             return
@@ -98,9 +101,25 @@ def merge_harbor(found: Sequence[Found], source: Source, top: Path) -> Iterator[
         yield Skip(str(top / "result.json"), f"the trial's result or reward is unreadable: {problem}")
     yield from runs
     lost = [one for one in found if isinstance(one, Skip) and Path(one.source).name.startswith("trajectory")]
-    yield from lost or [Skip(str(top), "a Harbor trial without a readable transcript")] * (not runs)
+    if not runs:
+        ending = as_text(dig(result, "exception_info", "exception_type")) or "no exception"
+        reward = as_text(_reward(dig(result, "verifier_result", "rewards"))) or "none"
+        yield EmptyRun(str(top), f"no steps: a Harbor trial without a readable transcript ({ending}, reward {reward})")
+    yield from lost
     used = {one.run.source for one in runs} | {skip.source for skip in lost}
     yield from (SideFile(file) for file in source.files if str(file) not in used)
+
+
+def patch_only_runs(found: Sequence[Found], rules: ToolRules) -> Iterator[Found]:
+    """An Agentless task of which only the patch is left is still a run."""
+    for one in found:
+        if not isinstance(one, FoundPatches):
+            yield one
+            continue
+        for name, patch in one.patches.items():
+            transcript = Transcript(name, "agentless")
+            transcript.run.detail, transcript.run.patch = "context_only", patch
+            yield complete(transcript, "agentless", [Entry(patch, one.file)], None, rules)
 
 
 def drop_second_logs(runs: list[RunRow]) -> list[RunRow]:

@@ -11,7 +11,7 @@ from data.decoding import Entry, Text
 from data.discovery import has_side_name
 from data.found import Found, FoundPatches, FoundReport, SideFile, Skip
 from data.limits import Unreadable
-from data.merging import merge_harbor, merge_swe_agent
+from data.merging import merge_harbor, merge_swe_agent, patch_only_runs
 from data.outcome_tables import read_outcome_table
 from data.readers.registry import Reader, reader_for
 from data.reading import read_runs, unknown_format
@@ -103,6 +103,8 @@ def _built_in(source: Source, rules: ToolRules) -> Iterator[Found]:
 def parse_source(source: Source, rules: ToolRules) -> Iterator[Found]:
     if source.kind == bundles.HARBOR and source.top:
         return merge_harbor(list(_built_in(source, rules)), source, source.top)
+    if source.kind == bundles.PATCH_ONLY:
+        return patch_only_runs(list(_built_in(source, rules)), rules)
     if source.kind == bundles.SWE_AGENT and len(source.files) > 1:
         return merge_swe_agent(list(_built_in(source, rules)))
     return _built_in(source, rules)

@@ -19,7 +19,7 @@ from data.atif_export import to_atif
 from data.context import context_of, unified_record
 from data.inputs import Inputs, named
 from data.loading import listed, load
-from data.record import Run
+from data.record import EARLIER_ATTEMPT, Run
 from data.store import Store, write_index
 from trajlab.errors import ArgumentParser, UserError, exit_on_user_error, positive_int
 from trajlab.files import atomic, write_atomically
@@ -101,13 +101,15 @@ def write_atif(out: Path, loaded: Loaded) -> int:
     return with_steps
 
 
-def deduplicated(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def deduplicated(loaded: Loaded) -> Iterator[dict[str, Any]]:
     """The first record of each task, for each scaffold and model: another agent's run is no duplicate."""
     seen, dropped = set(), 0
-    for record in records:
+    abandoned = {row["run_id"] for row in loaded.rows if row["reason"] == EARLIER_ATTEMPT}
+    for record in loaded.records():
         key = record["instance_id"], record["scaffold"], record["model"]
-        dropped += key in seen
-        if key not in seen:
+        if key in seen or record["run_id"] in abandoned:
+            dropped += 1
+        else:
             seen.add(key)
             yield record
     warn(f"dropped {count(dropped, 'duplicate')}")
@@ -129,7 +131,7 @@ def list_files(args: argparse.Namespace, loaded: Loaded) -> None:
 
 def convert(args: argparse.Namespace, loaded: Loaded) -> None:
     with writing(args.out, args.input):
-        records = deduplicated(loaded.records()) if args.dedupe else loaded.records()
+        records = deduplicated(loaded) if args.dedupe else loaded.records()
         written = write_atif(args.out, loaded) if args.to == "atif" else write_lines(args.out, records)
     print(f"Wrote {count(written, 'run')} to {printable(str(args.out))}")
 

@@ -41,13 +41,13 @@ def _count(text: str) -> int:
     return text.count("\n") + (bool(text) and not text.endswith("\n"))
 
 
-def _counted(action: Action, step: Step) -> Ranges:
+def _counted(action: Action, step: Step, text: str) -> Ranges:
     """For the only output of its step: the asked lines, as far as the output goes."""
-    text, filters = step.result or "", _filters(action)
+    filters = _filters(action)
     if step.tool and not action.args and (content := _JSON_CONTENT.search(text)):  # a tool that answers in JSON
         from_start = not re.search(r'"offset": *"?[1-9]', step.arguments)
         return [(1, lines)] if from_start and (lines := len(re.findall(r"(?<!\\)\\n", content[1]))) else []
-    whole = (action.command in _WHOLE_FILE or not action.args) and set(filters) <= {"cat", "nl"}
+    whole = action.command in _WHOLE_FILE and set(filters) <= {"cat", "nl"}
     asked = action.lines or [(1, END_OF_FILE)] * whole
     if not set(filters) <= _SLICING | {"cat", "nl"} or (step.clipped and _GAP not in text):
         return []
@@ -71,23 +71,34 @@ def _searched(action: Action, step: Step, alone: bool) -> Spans:
     return {action.paths[0]: _rows(_MATCHED_ROW, step.result) if numbered and action.command in _GREPS else []}
 
 
+def _without_echoes(step: Step) -> str:
+    """The output, less the lines that the step's own `echo` commands printed."""
+    text = step.result or ""
+    for action in step.actions:
+        if action.command == "echo" and action.kind is Kind.HOUSEKEEPING:
+            text = re.sub(rf"(?m)^{re.escape(' '.join(action.args))}\r?$\n?", "", text, count=1)
+    return text
+
+
 def shown_by(action: Action, step: Step) -> Spans:
     """Empty for an action that showed no file. A file has no ranges where its lines cannot be told."""
     if action.status is not Status.OK or action.kind not in (Kind.VIEW, Kind.SEARCH) or ">" in action.args:
         return {}
     printing = (
-        other for other in step.actions if other.kind not in (Kind.HOUSEKEEPING, Kind.EDIT) or other.command == "echo"
+        other
+        for other in step.actions
+        if other.kind not in (Kind.HOUSEKEEPING, Kind.EDIT) or other.command in ("pwd", "printf")
     )
     alone = all(other is action for other in printing) and len(action.paths) == 1
     if action.kind is Kind.SEARCH:
         return _searched(action, step, alone)
     if action.command in ("git", "diff", "cmp"):  # another revision, or only the differences
         return {}
-    text = step.result or ""
+    text = _without_echoes(step)
     if not alone:
         lines = [(start, end) for start, end in action.lines if 0 < start <= end] * (not step.clipped)
     elif _is_numbered(action) and action.command not in _SLICING and (rows := _rows(_NUMBERED_ROW, text)):
         lines = _within(rows, action.lines)
     else:
-        lines = _counted(action, step)
+        lines = _counted(action, step, text)
     return {path: lines for path in action.paths if "*" not in path}

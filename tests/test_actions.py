@@ -20,7 +20,7 @@ def letters(*steps):
     ("command", "expected"),
     [
         ("cat <<'EOF' > a.py\nx=1\nEOF\npytest", ["edit a.py", "test"]),
-        ("cd /r && cat > t.py <<'EOF'\nx\nEOF", ["housekeeping /r", "edit /r/t.py"]),
+        ("cd r && cat > t.py <<'EOF'\nx\nEOF", ["housekeeping r", "edit r/t.py"]),
         ("[[ -f a ]] && cat a", ["housekeeping", "view a"]),
         ("echo $((1+2)) && ls", ["housekeeping", "search ."]),
         ("echo $((1<<n)) && ls", ["housekeeping", "search ."]),
@@ -178,13 +178,21 @@ def test_options_stay_whole_words():
 
 
 def test_paths_are_resolved_against_the_working_folder():
-    assert outline("cd /a && ls")[1:] == ["search /a"]
-    assert outline("cd /b && ls")[1:] == ["search /b"]
+    assert [step.actions[1].paths for step in interpret("cd /a && ls", "cd /b && ls", root="/r")] == [["/a"], ["/b"]]
     assert outline("cd src", "cat a.py", shell_persists=True) == ["view src/a.py"]
     assert outline("cd src", "cat a.py", shell_persists=False) == ["view a.py"]
     failed = shell("cd nope", "bash: cd: nope: No such file or directory", 1)
     assert outline(failed, "cat a.py", shell_persists=True) == ["view a.py"]
     assert outline("cat /repo/a.py /usr/lib/setup.py", root="/repo") == ["view a.py /usr/lib/setup.py"]
+
+
+@pytest.mark.parametrize("root", ["/app", "/home/me/project", "/workspace/o__r__1.0", "/workspace", "/o__r"])
+def test_a_root_that_the_log_does_not_name_is_guessed(root):
+    assert outline(f"cd {root} && ls", f"cat {root}/a.py /usr/lib/b.py") == ["view a.py /usr/lib/b.py"]
+
+
+def test_testbed_is_the_repository_even_beside_a_copy():
+    assert outline("cat /testbed/a.py", root="/workspace/o__r") == ["view a.py"]
 
 
 def test_an_editor_value_may_look_like_an_option():

@@ -440,3 +440,27 @@ def test_prometheus_is_told_from_other_logs(tmp_path):
     )
     (other,) = parse(write(tmp_path / "web.log", b"2026-01-02 03:04:05,678 - web - INFO - up\n"))
     assert "unknown format" in other.reason
+
+
+def test_harbor_trials_with_missing_parts(tmp_path):
+    result = {
+        "task_name": "slow",
+        "exception_info": {"exception_type": "Timeout"},
+        "verifier_result": {"rewards": {"reward": 0}},
+    }
+    write(tmp_path / "job/slow__1/result.json", result)
+    write(tmp_path / "job/slow__1/trial.log", b"started")
+    write(tmp_path / "job/bare__2/agent/trajectory.json", atif("ls"))
+    write(tmp_path / "job/bare__2/verifier/reward.txt", b"1\n")
+    assert load(tmp_path, tmp_path / "job")[["instance_id", "resolved"]].to_numpy().tolist() == [["bare", 1]]
+    (skip,) = table(tmp_path / "out", "skipped").itertuples()
+    assert (skip.empty_run, skip.agent_system, "Timeout, reward 0" in skip.reason) == (1, "job", True)
+
+
+def test_agentless_digests_and_bare_patches(tmp_path):
+    samples = [{"edit_locs": {"a.py": ["function: f"]}}, {"edit_locs": {"a.py": ["line: 5\nline: 6"]}}]
+    write(tmp_path / "in/i_traj.json", {"3_final_combined_files": ["a.py"], "5_sampled_edit_locs_and_patches": samples})
+    write(tmp_path / "in/3_o__r-3/all_preds.jsonl", [{"instance_id": "o__r-3", "model_patch": "P"}])
+    load(tmp_path, tmp_path / "in")
+    found = [(run.instance_id, run.patch, run.declared_context) for run in Store.open(tmp_path / "out").runs()]
+    assert found == [("o__r-3", "P", None), ("i", "", {"a.py": [(5, 6)]})]

@@ -1,6 +1,8 @@
 """Steps of the real sample files, against plain counts that share no code with the readers."""
 
+import gzip
 import json
+import shutil
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -109,3 +111,15 @@ def test_the_moatless_example(real_data, tmp_path):
         "gpt-4o": [300, 74],
     }
     assert (len(table(tmp_path / "out", "skipped")), runs["unclassified_calls"].sum()) == (0, 0)
+
+
+def test_compressing_every_file_changes_no_run(real_data, tmp_path):
+    packed = shutil.copytree(real_data / "samples", tmp_path / "samples")
+    for file in [file for file in packed.rglob("*") if file.is_file() and file.suffix != ".eval"]:
+        file.with_name(f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), 1))
+        file.unlink()
+    plain, compressed = (
+        load(tmp_path, path).set_index("run_id").sort_index() for path in (real_data / "samples", packed)
+    )
+    assert plain[["total_steps", "resolved"]].equals(compressed[["total_steps", "resolved"]])
+    assert all(Path(source).is_file() for source in compressed["source"])

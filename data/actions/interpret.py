@@ -10,7 +10,7 @@ from data.actions import editors
 from data.actions.commands import ShellReader, python_edits
 from data.actions.endings import runs_code, settle_endings
 from data.actions.file_commands import patched_paths
-from data.actions.paths import resolve
+from data.actions.paths import guess_root, resolve
 from data.actions.runner_output import CRASH
 from data.actions.skills import skill_actions
 from data.actions.tool_rules import Rule, ToolRules, first_value
@@ -138,6 +138,7 @@ def _signs(step: Step) -> list[str]:
 
 
 def add_actions(run: Run, rules: ToolRules) -> None:
+    run.root = run.root or guess_root(step.arguments for step in run.steps)
     space = Workspace(run.root)
     for step in run.steps:
         if not step.executed:

@@ -2,10 +2,14 @@
 
 import posixpath
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 # Where benchmarks put the repository, for logs that do not say.
 _USUAL_ROOT = "/testbed"
+_LIKELY_ROOT = re.compile(r"(?<![\w./-])(/testbed|/app|/repo|(?:/workspace)?/[\w.-]+__[\w.-]+)(?![\w.-])")
+_ENTERED = re.compile(r"\bcd (/(?!tmp|usr|etc|var|opt)[\w./-]*\w)/? *&&")
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "__tests__", "spec", "specs", "e2e"})
 _TEST_WORDS = frozenset({"test", "tests", "runtests", "conftest", "testcase"})
 _REPRODUCTION = re.compile(r"repro(?:duc(?:e|er|ers|tion))?\d*")
@@ -28,7 +32,17 @@ def resolve(path: str, cwd: str, root: str) -> str:
     if path.startswith("~"):
         return path
     full = posixpath.normpath(posixpath.join(root, cwd, path))
-    return "." if full == root else full.removeprefix(root.rstrip("/") + "/")
+    for top in (root.rstrip("/"), _USUAL_ROOT):  # OpenHands works on a copy of /testbed, and agents use both
+        if full == top or full.startswith(top + "/"):
+            return full[len(top) + 1 :] or "."
+    return full
+
+
+def guess_root(calls: Iterable[str]) -> str:
+    """For a log that does not say: the likely repository folder that its calls name most often."""
+    text = "\n".join(call[:300] for call in calls)
+    named = Counter(_LIKELY_ROOT.findall(text)) or Counter(_ENTERED.findall(text))
+    return named.most_common(1)[0][0] if named else "/workspace" if "/workspace/" in text else ""
 
 
 def _words(name: str) -> list[str]:

@@ -53,7 +53,10 @@ def _transcript(name: Any, model: Any, files: list[str], related: dict[str, str]
 def _from_digest(entry: Entry) -> Transcript:
     log = entry.value
     files = log.get("3_final_combined_files") or log.get("2_embedding_selected_files") or []
-    edits = _by_file(dig(log, "5_sampled_edit_locs_and_patches", 0, "edit_locs"), files)
+    samples = [_by_file(sample.get("edit_locs"), files) for sample in log.get("5_sampled_edit_locs_and_patches") or []]
+    edits = next(
+        (sample for sample in samples if any(map(_LINE.search, sample.values()))), samples[0] if samples else {}
+    )
     name = log.get("instance_id") or entry.file.name.removesuffix("_traj.json")
     transcript = _transcript(name, "", files, _by_file(log.get("4_related_elements"), files), edits)
     transcript.run.patch = as_text(log.get("6_final_selected_patch"))

@@ -12,6 +12,7 @@ from data.readers.openhands_completions import unwrap_result
 from data.readers.transcript import Call, Transcript, charge
 from data.readers.values import as_float, as_int, as_text, dig, has_keys, id_from_name
 from data.record import SUBAGENT, Step
+from data.spans import tidy
 
 OWN = "trajlab"  # the key in `extra` for what ATIF has no field for; each name there has its type here
 RUN_EXTRAS = {
@@ -107,6 +108,8 @@ def _transcript(parts: Sequence[Any], file: Path, name: str) -> Transcript:
     run.shell_persists, run.variant = True, SUBAGENT if dig(agent, "extra", "parent_session_id") else ""
     run.root = transcript.uploaded_folder() or as_text(dig(agent, "extra", "cwd") or dig(agent, "extra", "cwds", 0))
     _restore(run, first.get("extra"), RUN_EXTRAS)
+    if declared := dig(first, "extra", OWN, "declared_context"):
+        run.declared_context = tidy(declared)
     transcript.file, transcript.evidence = file, list(parts)
     return transcript
 

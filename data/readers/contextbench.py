@@ -5,7 +5,7 @@ from typing import Any
 
 from data.decoding import Entry
 from data.readers.transcript import Transcript
-from data.readers.values import as_text, has_keys
+from data.readers.values import as_text, has_keys, settings_of
 from data.spans import Spans, tidy
 
 
@@ -35,4 +35,5 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     for symbols in (*(step.get("symbols") for step in steps), data.get("pred_symbols")):
         run.declared_symbols |= {path: list(map(as_text, names)) for path, names in (symbols or {}).items()}
     run.patch = as_text(record["model_patch"]) if "model_patch" in record and record.get("patch_logged", True) else None
+    run.settings = settings_of({key: record.get(key) for key in ("repo_url", "commit")})
     yield transcript

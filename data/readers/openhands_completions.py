@@ -124,7 +124,7 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
                 transcript.answer(step, message.get("content"), position, message["role"])
                 cwd = (unwrap_result(step) if step else "") or cwd
         run = transcript.run
-        run.root, run.shell_persists = transcript.uploaded_folder() or "/workspace", True
+        run.root, run.shell_persists = transcript.uploaded_folder(), True
         run.exit_status = "finished" if run.steps[-1].tool == "finish" else ""
         run.settings = settings_of(calls[0].get("kwargs"))
         run.cost = total(as_float(call.get("cost")) for call in calls)

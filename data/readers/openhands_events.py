@@ -132,7 +132,7 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
         add_events(transcript, list(_unpaired(history)) if isinstance(dig(history, 0), list) else history)
     transcript.evidence = history
     run = transcript.run
-    run.root, run.shell_persists = transcript.uploaded_folder() or run.root or "/workspace", True
+    run.root, run.shell_persists = transcript.uploaded_folder() or run.root, True
     run.exit_status = exit_status(transcript, as_text(log.get("error"))) or run.exit_status
     if has_keys(log.get("test_result"), "git_patch"):
         run.patch = as_text(log["test_result"]["git_patch"])
