@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.yardstick import Cost, measure_j, measure_script
 from trajlab.roots import ROOT
 
-TRIALS = 3
+TRIALS = 5
 TARGET_J = 8
 TARGET_MEGABYTES = 1024
 

@@ -124,9 +124,12 @@ def _read_rest(stream: BinaryIO) -> bytes:
 
 
 def _lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    number = 0
+    number = blank = 0
     while line := stream.readline(limits.MAX_VALUE_BYTES + 1):
         limits.check_value_size(len(line))
+        blank = blank + 1 if line.isspace() else 0
+        if blank > limits.MAX_BLANK_LINES:
+            raise Unreadable(f"too large: over {limits.MAX_BLANK_LINES:,} blank lines in a row")
         yield (number := number + 1), line
 
 

@@ -23,14 +23,18 @@ SIGNS = ("missing_module", "missing_command", "install", "timeout")
 def health_counts(run: Run) -> dict[str, int]:
     calls = [step for step in run.steps if step.is_call]
     signs = Counter(sign for step in calls for sign in step.signs)
-    tests = [action.status for step in calls for action in step.actions if action.kind is Kind.TEST]
+    by_kind: dict[Kind, list[tuple[int, Status]]] = {Kind.TEST: [], Kind.UNKNOWN: []}
+    for number, step in enumerate(calls):
+        for action in step.actions:
+            if action.kind in by_kind:
+                by_kind[action.kind].append((number, action.status))
     return {
-        "test_runs": len(tests),
-        "unstarted_tests": tests.count(Status.COULD_NOT_RUN),
         "total_steps": len(run.steps),
         "executed_calls": len(calls),
-        "unclassified_calls": sum(any(action.kind is Kind.UNKNOWN for action in step.actions) for step in calls),
+        "unclassified_calls": len(dict(by_kind[Kind.UNKNOWN])),
         "rejected_turns": sum(step.rejected for step in run.steps) + run.dropped_turns,
+        "test_runs": len(by_kind[Kind.TEST]),
+        "unstarted_tests": sum(status is Status.COULD_NOT_RUN for _, status in by_kind[Kind.TEST]),
         **{f"{sign}_steps": signs[sign] for sign in SIGNS},
     }
 

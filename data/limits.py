@@ -5,6 +5,7 @@ MAX_VALUE_BYTES = 1024 * MEGABYTE  # one JSON document, or one line. A JSONL fil
 MAX_EXPANDED_BYTES = 256 * 1024 * MEGABYTE
 MAX_EXPANSION = 500  # real logs reach about 50
 EXPANSION_FREE_BYTES = 256 * MEGABYTE  # up to here, any ratio is harmless
+MAX_BLANK_LINES = 100_000  # in a row; they cost time and no packed bytes
 MAX_ARCHIVE_MEMBERS = 2_000_000
 MAX_ARCHIVE_NESTING = 3
 

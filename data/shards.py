@@ -37,12 +37,14 @@ def _values_of(part: type) -> Callable[[Any], tuple[Any, ...]]:
 
 
 _step_values, _action_values, _message_values = map(_values_of, (Step, Action, Message))
-_RESULT, _ACTIONS = (Step.__slots__.index(name) for name in ("result", "actions"))
+_COMMAND, _RESULT, _ACTIONS = (Step.__slots__.index(name) for name in ("command", "result", "actions"))
 
 
 def _packed_step(step: Step) -> list[Any]:
     values = list(_step_values(step))
     values[_RESULT], values[_ACTIONS] = None, list(map(_action_values, step.actions))
+    if step.command == step.arguments:
+        values[_COMMAND] = None
     return values
 
 
@@ -55,6 +57,8 @@ def encode(run: Run, grading: Grading) -> list[bytes]:
 
 def _decode_step(values: list[Any]) -> Step:
     step = Step(*values)
+    if values[_COMMAND] is None:
+        step.command = step.arguments
     step.actions = list(starmap(Action, values[_ACTIONS]))
     for action in step.actions:
         action.kind, action.status = _KINDS[action.kind], _STATUSES[action.status]

@@ -123,12 +123,17 @@ def log_results(job: Job, summary: pd.DataFrame, correlations: pd.DataFrame) -> 
         | {"r [95% interval]": row["note"] or with_interval(row["r"], row["ci_low"], row["ci_high"])}
         for row in tests
     )
-    if not (main := tests[0])["note"]:
-        verdict = "they go together" if main["r"] > 0 else "they go against each other"
+    pearson, spearman = tests[:2]
+    if not pearson["note"]:
+        # One far-off system can carry Pearson's r alone, so the ranks must agree.
+        significant = sum(row["p_corrected"] < ALPHA for row in (pearson, spearman))
+        verdict = ("not significant", "the two disagree, so no link is established", "both are significant")[
+            significant
+        ]
         job.finding(
-            f"BCM and success over {main['n']} systems: Pearson r = {main['r']:.2f}, "
-            f"corrected p = {main['p_corrected']:.3f}; "
-            f"{verdict if main['p_corrected'] < ALPHA else 'not significant'}."
+            f"BCM and success over {pearson['n']} systems: "
+            f"Pearson {pearson['r']:.2f} and Spearman {spearman['r']:.2f}, "
+            f"corrected p = {pearson['p_corrected']:.3f} and {spearman['p_corrected']:.3f}; {verdict}."
         )
     job.log.heading("How to read this")
     job.log.bullets(

@@ -78,7 +78,8 @@ def test_an_archive_never_writes_outside_its_folder(tmp_path, folder):
 def test_limits_are_refused_by_name(tmp_path, folder, monkeypatch):
     monkeypatch.setattr("data.limits.EXPANSION_FREE_BYTES", 1 << 20)
     monkeypatch.setattr("data.limits.MAX_VALUE_BYTES", 8 << 20)
-    blank = b"\n" * (4 << 20)
+    blank = b" " * (4 << 20)
+    write(folder / "blank.jsonl", b"\n" * 200_000)
     write(folder / "bomb.json.gz", gzip.compress(b"{" + blank))
     write(folder / "huge.json", b"{\n" + blank * 3)
     with zipfile.ZipFile(folder / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -95,6 +96,7 @@ def test_limits_are_refused_by_name(tmp_path, folder, monkeypatch):
     expected = {
         "bomb.json.gz": "expands",
         "bomb.zip": "expands",
+        "blank.jsonl": "blank lines",
         "huge.json": "one document",
         "1.zip": "nested",
         "cut.json.gz": "truncated",

@@ -30,7 +30,7 @@ def _address(function: Callable[..., Any]) -> tuple[str, str, str]:
 
 
 def _call(function: Callable[..., Result], item: Any, shared: Sequence[Any]) -> Result:
-    """Parsing makes millions of objects and no cycles, so collecting while it runs only wastes a tenth of the time."""
+    """Parsing makes millions of objects and no cycles, so collecting while it runs only wastes time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -63,7 +63,7 @@ class ShellReader:
         self.pipefail = False
 
     def read(self, text: str) -> list[Part]:
-        if edit := editors.MULTILINE_EDIT.match(text):
+        if "end_of_" in text[-40:] and (edit := editors.MULTILINE_EDIT.match(text)):
             body = text.strip().partition("\n")[2].rpartition("\n")[0]
             action = editors.window_action(edit[1], [edit[2]], self._reply, self._space, body)
             return [Part([action], action, [edit[1]], ";", False)]

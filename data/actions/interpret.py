@@ -101,7 +101,8 @@ def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action
     rule = rules.for_tool(step.tool)
     carried = step.arguments if arguments is None else first_value(arguments, rule.text) if rule else None
     if rule and rule.kind == "shell":
-        step.command = step.command or _without_outer_shell(carried or "")
+        is_bare = isinstance(carried, str) and "sh -" not in carried[:40]
+        step.command = step.command or (str(carried) if is_bare else _without_outer_shell(carried or ""))
         if arguments and isinstance(folder := arguments.get("workdir"), str):
             space.cwd = space.path(folder)
         return _shell_actions(step, space, rules)

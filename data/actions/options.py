@@ -11,10 +11,10 @@ class Arguments:
     operands: list[str]
 
     def has(self, *names: str) -> bool:
-        return any(name in names for name, _ in self.options)
+        return bool(self.options) and not dict(self.options).keys().isdisjoint(names)
 
     def values(self, *names: str) -> list[str]:
-        return [value for name, value in self.options if name in names]
+        return [value for name, value in self.options if name in names] if self.options else []
 
 
 @cache

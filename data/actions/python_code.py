@@ -116,7 +116,7 @@ def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
 
     A computed path that is only written is left out: in real runs those are temporary files.
     """
-    if not _MAY_WRITE.search(code):
+    if not any(word in code for word in ("open(", ".write_", "inplace", "shutil.")) or not _MAY_WRITE.search(code):
         return []
     try:
         with warnings.catch_warnings(action="ignore"):  # the agent's invalid escapes are not ours to report

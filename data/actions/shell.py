@@ -264,6 +264,8 @@ def decode_escapes(text: str) -> str:
 
 
 def parse_shell(text: str) -> list[Command]:
+    if _PLAIN_COMMAND(text) and "=" not in (words := text.split())[0]:
+        return [Command(words)]  # bare words have no syntax to parse, and they are a quarter of all commands
     source, heredocs = _lift_heredocs(text.encode()) if "<<" in text else (text.encode(), [])
     flattener = _Flattener(source, heredocs)
     flattener.sequence(_parser().parse(source).root_node)

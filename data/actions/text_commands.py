@@ -16,6 +16,8 @@ _GREP_VALUED = (
     "--after-context --before-context"
 )
 _SED_PRINT = re.compile(r"\s*(\d{1,9}|\$)(?:\s*,\s*(\+?\d{1,9}|\$))?\s*(?:p|\{\s*(?:=\s*;\s*)?p\s*;?\s*\})\s*")
+_SED_SUFFIX = re.compile(r"^(-[nErs]*i)\W.*")
+_SED_PARTS = re.compile(r"[;\n](?![^{]*\})")
 _SED_QUIT = re.compile(r"\s*(\d{1,9})q\s*")
 _AWK_LINE = re.compile(r"NR\s*(>=|<=|==|>|<)\s*(\d{1,9})")
 # viewer -> its options that take a value
@@ -71,7 +73,7 @@ def _printed_lines(script: str, quiet: bool) -> Ranges:
         stop = _SED_QUIT.fullmatch(script)
         return [(1, int(stop[1]))] if stop else []
     lines = []
-    for part in re.split(r"[;\n](?![^{]*\})", script[:2000]):
+    for part in _SED_PARTS.split(script[:2000]):
         if printed := _SED_PRINT.fullmatch(part):
             start = END_OF_FILE if printed[1] == "$" else int(printed[1])
             last = printed[2] or printed[1]
@@ -82,7 +84,7 @@ def _printed_lines(script: str, quiet: bool) -> Ranges:
 
 def _sed(program: str, args: list[str], space: Workspace) -> Action:
     # In `-i.bak` the rest of the word is a suffix, and BSD's `-i ''` has an empty one.
-    words = [re.sub(r"^(-[nErs]*i)\W.*", r"\1", word) for word in args if word]
+    words = [_SED_SUFFIX.sub(r"\1", word) if word[0] == "-" and len(word) > 2 else word for word in args if word]
     arguments = split_arguments(words, "-e -f --expression --file")
     scripts, files = arguments.values("-e", "--expression"), arguments.operands
     if not scripts and not arguments.has("-f", "--file"):

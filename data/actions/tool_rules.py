@@ -68,6 +68,8 @@ class ToolRules:
 
     def for_tool(self, name: str) -> Rule | None:
         """A tool of an MCP server is called `server/tool`, and may be declared with or without the server."""
+        if rule := self.tools.get(name):
+            return rule
         name = name.removeprefix("mcp__").replace("__", "/", 1) if name.startswith("mcp__") else name
         return self.tools.get(name) or self.tools.get(name.rpartition("/")[2])
 

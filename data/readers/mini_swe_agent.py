@@ -57,13 +57,14 @@ def _unwrap(step: Step, extra: Any) -> None:
 
 
 def _add_reply(transcript: Transcript, message: Any, position: int, following: Any) -> None:
-    text, extra = as_text(message.get("content")), message.get("extra")
-    calls, thought, rejected = function_calls(message), reasoning_and_text(message), False
+    text, extra = as_text(message.get("content")), message.get("extra") or {}
+    thought = reasoning_and_text(message) if message.get("reasoning_content") else text
+    calls, rejected = function_calls(message), False
     if not calls:
         pieces = _FENCE.split(text)
-        commands = [action["command"] for action in dig(extra, "actions") or []] or pieces[1::2]
+        commands = [action["command"] for action in extra["actions"]] if extra.get("actions") else pieces[1::2]
         answer = as_text(dig(following, "content"))
-        ran = bool(dig(extra, "actions") or _RETURN_CODE.match(answer))
+        ran = answer.startswith("<returncode>") or bool(extra.get("actions"))
         # v1 runs a reply only if it holds exactly one fence, but stores it either way.
         rejected = answer.startswith(_FORMAT_COMPLAINT) or not (ran or len(commands) == 1)
         if not rejected:
@@ -71,7 +72,7 @@ def _add_reply(transcript: Transcript, message: Any, position: int, following: A
             thought = (thought.removesuffix(text) + "".join(pieces[::2])).strip()
     steps = transcript.turn(text, position, calls, thought)
     steps[0].executed = not rejected
-    charge(steps[0], dig(extra, "response", "usage"), dig(extra, "cost"))
+    charge(steps[0], dig(extra, "response", "usage"), extra.get("cost"))
 
 
 def _from_responses(message: Any) -> Any:
@@ -83,13 +84,18 @@ def _from_responses(message: Any) -> Any:
             "content": message["output"],
             "extra": message.get("extra"),
         }
-    if "role" in message:
-        return message
     items = message["output"]
     texts = (as_text(item.get("content") or item.get("summary") or None) for item in items)
     calls = [{"id": item.get("call_id"), "function": item} for item in items if item["type"] == "function_call"]
     extra = (message.get("extra") or {}) | {"response": message}
     return {"role": "assistant", "content": "\n".join(filter(None, texts)), "tool_calls": calls, "extra": extra}
+
+
+def _mark(message: Any) -> tuple[Any, ...]:
+    """What identifies a message. Not `extra.response`, which repeats each reply and is half of the file."""
+    extra = message.get("extra")
+    stamp = extra and (dig(extra, "timestamp") or dig(extra, "response", "id"))
+    return message.get("content") or message.get("output"), message.get("tool_calls"), stamp
 
 
 def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
@@ -99,11 +105,11 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     transcript = Transcript(instance_id, "mini-swe-agent", dig(info, "config", "model", "model_name"))
     run = transcript.run
     for position, message in enumerate(messages):
-        message = _from_responses(message)
+        message = message if "role" in message else _from_responses(message)
         role = message["role"]
         if role == "assistant":
             _add_reply(transcript, message, position, dig(messages, position + 1))
-        elif dig(message, "extra", "interrupt_type") == "FormatError":
+        elif role == "user" and dig(message, "extra", "interrupt_type") == "FormatError":
             run.dropped_turns += 1
             transcript.say(role, message.get("content"), position)
         else:
@@ -118,14 +124,5 @@ def read(entries: Sequence[Entry]) -> Iterator[Transcript]:
     run.cost = as_float(dig(info, "model_stats", "instance_cost"))
     run.root = as_text(dig(info, "config", "environment", "cwd"))
     run.settings = settings_of(info.get("config")) | settings_of({"version": info.get("mini_version")})
-    # Without `extra.response`, which repeats each reply and is half of the file.
-    marks = [
-        (
-            message.get("content") or message.get("output"),
-            message.get("tool_calls"),
-            dig(message, "extra", "timestamp") or dig(message, "extra", "response", "id"),
-        )
-        for message in messages
-    ]
-    transcript.evidence = [info, marks]
+    transcript.evidence = [info, list(map(_mark, messages))]
     yield transcript

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from data.readers.values import as_float, as_int, as_text, dig, total
+from data.readers.values import as_float, as_int, as_text, total
 from data.record import Grading, Message, Run, Step
 from data.spans import Spans, tidy
 
@@ -31,8 +31,9 @@ class Transcript:
         self._last_turn: list[Step] = []
 
     def say(self, role: Any, content: Any, position: int | None, demonstration: bool = False) -> int:
-        self.run.messages.append(Message(as_text(role), as_text(content), position, demonstration))
-        return len(self.run.messages) - 1
+        messages = self.run.messages
+        messages.append(Message(as_text(role), as_text(content), position, demonstration))
+        return len(messages) - 1
 
     def turn(
         self, content: Any, position: int | None, calls: Sequence[Call] = (), thought: str | None = None
@@ -48,14 +49,20 @@ class Transcript:
     def add_call(self, call: Call) -> Step:
         """One more call of the latest turn."""
         message = self._last_turn[0].call_message if self._last_turn else len(self.run.messages) - 1
-        step = Step(self._turns - 1, call_message=message)
-        step.tool, step.arguments, step.call_id = (as_text(call.tool), as_text(call.arguments), as_text(call.call_id))
+        tool, arguments, call_id = map(as_text, call)
+        step = Step(self._turns - 1, "", tool, arguments, "", call_id, call_message=message)
         self._last_turn.append(step)
         self.run.steps.append(step)
         return step
 
     def waiting(self, call_id: Any = None) -> Step | None:
         """The call that a result answers. Ids repeat and may be missing, so the latest turn comes first."""
+        if (
+            len(self._last_turn) == 1
+            and (only := self._last_turn[0]).result is None
+            and only.call_id == (call_id or "")
+        ):
+            return only if only.is_call else None  # the usual case
         wanted = as_text(call_id)
         open_calls = [step for step in self._last_turn if step.is_call and step.result is None]
         if wanted:
@@ -97,9 +104,11 @@ class Transcript:
 
 def charge(step: Step, usage: Any, cost: Any = None) -> None:
     """Put a reply's tokens and cost on its first step."""
-    step.input_tokens = as_int(dig(usage, "prompt_tokens") or dig(usage, "input_tokens"))
-    step.output_tokens = as_int(dig(usage, "completion_tokens") or dig(usage, "output_tokens"))
-    step.cost = as_float(cost if cost is not None else dig(usage, "cost"))
+    if isinstance(usage, dict):
+        step.input_tokens = as_int(usage.get("prompt_tokens") or usage.get("input_tokens"))
+        step.output_tokens = as_int(usage.get("completion_tokens") or usage.get("output_tokens"))
+        cost = usage.get("cost") if cost is None else cost
+    step.cost = as_float(cost)
 
 
 def _call(call: Any) -> Call:
@@ -110,7 +119,7 @@ def _call(call: Any) -> Call:
 
 def function_calls(message: Any) -> list[Call]:
     """The calls of an OpenAI-style assistant message."""
-    calls = message.get("tool_calls") or []
+    calls = message.get("tool_calls") or ()
     if legacy := message.get("function_call"):
         calls = [*calls, {"function": legacy}]
     return list(map(_call, calls))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _EXTENSIONS = re.compile(r"(?:\.(?:traj|events|json|jsonl|ndjson|txt|log|out|gz|
 _GENERIC_NAMES = frozenset(
     {"events", "trajectory", "traj", "messages", "transcript", "history", "log", "stdout", "codex"}
 )
+_NUMBERS = (int, float)
 _LONGEST_SETTING = 200
 
 
@@ -51,11 +53,11 @@ def as_text(value: Any) -> str:
 
 
 def as_int(value: Any) -> int | None:
-    return int(value) if isinstance(value, int | float) and abs(value) < 2**53 else None
+    return int(value) if isinstance(value, _NUMBERS) and abs(value) < 2**53 else None
 
 
 def as_float(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    return float(value) if isinstance(value, _NUMBERS) and math.isfinite(value) else None
 
 
 def total(values: Any) -> Any:
@@ -69,9 +71,14 @@ def id_from_name(file: Path) -> str:
     return file.parent.name or name if name in _GENERIC_NAMES else name or file.name
 
 
+@lru_cache(maxsize=1024)
+def _is_secret(key: str) -> bool:
+    return bool(_SECRET_KEY.search(key))
+
+
 def _flatten(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
-        if _SECRET_KEY.search(key):
+        if _is_secret(key):
             continue
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
