@@ -30,15 +30,16 @@ class Loaded:
 
 
 def _identity(file: Path) -> object:
+    """Its real folder and its name. Not its own inode: caches link equal reports of different tasks to one blob."""
     try:
-        status = file.stat()
-    except OSError:  # gone since it was listed; the parse will report that
+        status = file.parent.stat()
+    except OSError:  # inside an archive
         return file
-    return (status.st_dev, status.st_ino) if status.st_ino else file
+    return (status.st_dev, status.st_ino, file.name) if status.st_ino else file
 
 
 def _list_sources(inputs: Inputs, out: Path, loaded: Loaded) -> dict[Named, list[Source]]:
-    """A file that two paths or a link lead to is read once, unless the user names it as two systems."""
+    """A file that two paths or a linked folder lead to is read once, unless the user names it as two systems."""
     first_seen: dict[tuple[str, object], Path] = {}
     sources: dict[Named, list[Source]] = {}
     for given in inputs.paths:
@@ -49,7 +50,7 @@ def _list_sources(inputs: Inputs, out: Path, loaded: Loaded) -> dict[Named, list
         sources[given] = []
         for source in listing.sources:
             file = source.top or source.named[0]
-            identity = (given.name, _identity(source.top or source.stored_at[0]))
+            identity = (given.name, _identity(file))
             if identity not in first_seen:
                 first_seen[identity] = file
                 sources[given].append(source)

@@ -107,3 +107,11 @@ def test_a_list_of_one_systems_successes_does_not_fail_another(tmp_path):
     write_runs(tmp_path / "in/y", "cd", model="y")
     write(tmp_path / "in/x_results.json", {"resolved": ["a"]})
     assert outcomes(load(tmp_path, tmp_path / "in")) == {"a": 1, "b": 0, "c": "?", "d": "?"}
+
+
+def test_equal_reports_linked_to_one_file_each_grade_their_task(tmp_path):
+    folder, blob = write_runs(tmp_path / "in", "ab"), write(tmp_path / "blob", {"resolved": True})
+    for name in "ab":
+        (folder / name / "report.json").symlink_to(blob)
+    (folder / "latest").symlink_to(folder / "b")
+    assert load(tmp_path, folder)[["instance_id", "resolved"]].to_numpy().tolist() == [["a", 1], ["b", 1]]
