@@ -17,7 +17,7 @@ from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
 from trajlab.log import cell
 from trajlab.stage import Stage
-from trajlab.tables import read_columns
+from trajlab.tables import read_rows
 from trajlab.text import count
 
 
@@ -89,8 +89,7 @@ def run(job: Job) -> None:
             "SWE-agent logs no exit codes, so only the errors that show in the output count.",
         ]
     )
-    runs = read_columns(job.input("runs.csv"))
-    log_caveats(job.log, [dict(zip(runs, row, strict=True)) for row in zip(*runs.values(), strict=True)])
+    log_caveats(job.log, read_rows(job.input("runs.csv")))
     draw(job, means)
 
 

@@ -1,6 +1,7 @@
 """Parse one source into its shard, unless the store already holds it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from data.bundles import Source
 from data.found import EmptyRun, FoundPatches, FoundReport, FoundRun, SideFile, Skip
 from data.health import health_counts
 from data.record import Run
-from data.shards import ShardWriter, encode
+from data.shards import ShardWriter, encode, pack
 from data.store import FORMAT_VERSION
 from data.user_parser import parse_with
 from trajlab.files import digest
@@ -37,6 +38,13 @@ class Summary:
     skipped: list[dict[str, Any]] = field(default_factory=list)
     shard_bytes: int = 0
     reused: bool = False
+
+
+@dataclass
+class HeldSummary(Summary):
+    """With the runs themselves, for a reader that must write nothing."""
+
+    packed: list[bytes] = field(default_factory=list)  # by row; `data.shards.unpack` opens one
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
@@ -69,7 +77,7 @@ def _run_row(run: Run) -> dict[str, Any]:
 
 
 def _parse_into(
-    summary: Summary, writer: ShardWriter, source: Source, rules: ToolRules, parser: Path | None
+    summary: Summary, keep: Callable[[list[bytes]], int], source: Source, rules: ToolRules, parser: Path | None
 ) -> list[Any]:
     """Returns what is attached to other sources' runs: per-test results and patches."""
     attached: list[Any] = []
@@ -82,7 +90,7 @@ def _parse_into(
         match found:
             case FoundRun(run, grading):
                 run.source = shown(run.source)
-                row = writer.add(encode(run, grading))
+                row = keep(encode(run, grading))
                 summary.runs.append(
                     _run_row(run) | {"row": row, "resolved": grading.resolved, "reason": grading.reason}
                 )
@@ -114,15 +122,30 @@ def _stored(summary_file: Path, shard: Path) -> Summary | None:
         return None
 
 
+def _key(source: Source, code: str) -> str:
+    return digest(ascii([code, source.kind, source.files, *map(_state, source.stored_at)]).encode())
+
+
+def ingest_to_memory(source: Source, rules: ToolRules, parser: Path | None) -> HeldSummary:
+    summary = HeldSummary(_key(source, ""), list(map(str, source.named or source.files)))
+
+    def keep(row: list[bytes]) -> int:
+        summary.packed.append(pack(row))
+        return len(summary.packed) - 1
+
+    _parse_into(summary, keep, source, rules, parser)
+    return summary
+
+
 def ingest(source: Source, folder: Path, rules: ToolRules, parser: Path | None, code: str) -> Summary:
-    key = digest(ascii([code, source.kind, source.files, *map(_state, source.stored_at)]).encode())
+    key = _key(source, code)
     summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
     if summary := _stored(summary_file, shard):
         return summary
     summary = Summary(key, list(map(str, source.named or source.files)))
     writer = ShardWriter(shard)
     try:
-        attached = _parse_into(summary, writer, source, rules, parser)
+        attached = _parse_into(summary, writer.add, source, rules, parser)
     finally:
         writer.close()
     if attached:

@@ -1,6 +1,7 @@
 """Which inputs a stage was asked to read: those named now, those recorded in --out, or the demo corpus."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,21 @@ def named(argument: str, out: Path) -> Named:
     return Named(name, _absolute(path))
 
 
+def _require(paths: Sequence[Named]) -> None:
+    for given in paths:
+        if not os.path.exists(given.path):
+            raise UserError(f"{given.path} does not exist: name a file or folder that does")
+
+
+def given_inputs(
+    paths: Sequence[str], reports: Sequence[str], tools: Sequence[str], parser: str | None, out: Path
+) -> Inputs:
+    """For a command that is no stage, and so remembers nothing."""
+    runs, graded = ([named(text, out) for text in texts] for texts in (paths, reports))
+    _require([*runs, *graded])
+    return Inputs(runs, graded, list(map(_absolute, tools)), False, _absolute(parser) if parser else None)
+
+
 def _recorded(out: Path) -> Inputs | None:
     for stage in ("01_load", "00_verify"):
         if earlier := manifest.load(out, stage):
@@ -87,9 +103,8 @@ def choose_inputs(job: Job) -> Inputs:
 
         paths = [Named("", ensure_corpus(out / DEMO_FOLDER))]
     paths = list(dict.fromkeys(paths))
+    _require([*paths, *reports])
     for given in (*paths, *reports):
-        if not os.path.exists(given.path):
-            raise UserError(f"{given.path} does not exist: name a file or folder that does")
         if given.path.resolve() == out.resolve():
             raise UserError(f"{given.path} is also the output folder: choose another --out")
     job.manifest.arguments.update(

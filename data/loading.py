@@ -8,11 +8,11 @@ from typing import Any
 from data.actions.tool_rules import ToolRules, load_rules
 from data.bundles import Source
 from data.discovery import discover
-from data.ingest import Summary, code_key, ingest
+from data.ingest import Summary, code_key, ingest, ingest_to_memory
 from data.inputs import Inputs, Named
 from data.merging import drop_second_logs
 from data.outcomes import ReportSet, join_outcome, join_patch, report_sets
-from data.store import SHARDS, Listed
+from data.store import INDEX, SHARDS, Listed, Store, write_index
 from data.systems import RunRow, assign_systems
 from data.user_parser import load_parser, reads_whole_paths
 from trajlab.errors import UserError
@@ -27,6 +27,14 @@ class Loaded:
     archives: dict[Path, Path] = field(default_factory=dict)
     empty_paths: list[Path] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[str]:
+        """What was skipped, a line each."""
+        return [
+            f"{skip['source']}{f':{line}' if (line := skip.get('line')) else ''}: {skip['reason']}"
+            for skip in self.skipped
+        ]
 
 
 def _identity(file: Path) -> object:
@@ -110,7 +118,18 @@ def _tell_tasks(runs: list[RunRow]) -> None:
         run["system_tasks"].update((run["instance_id"], run["task_key"]))
 
 
-def load(inputs: Inputs, out: Path, workers: int) -> Loaded:
+def _summarise(
+    sources: list[Source], inputs: Inputs, rules: ToolRules, folder: Path | None, workers: int
+) -> list[Summary]:
+    if folder is None:
+        return list(parallel_map(ingest_to_memory, sources, rules, inputs.parser, workers=workers, label="reading"))
+    folder.mkdir(parents=True, exist_ok=True)
+    code = code_key(rules, inputs.parser)
+    return list(parallel_map(ingest, sources, folder, rules, inputs.parser, code, workers=workers, label="reading"))
+
+
+def load(inputs: Inputs, out: Path, workers: int, in_memory: bool = False) -> Loaded:
+    """With `in_memory` the summaries hold the runs, and `out` is written to only to unpack archives."""
     loaded = Loaded()
     rules = rules_for(inputs)
     run_sources = _list_sources(inputs, out, loaded)
@@ -118,20 +137,7 @@ def load(inputs: Inputs, out: Path, workers: int) -> Loaded:
     everything = list(
         dict.fromkeys(source for group in (*run_sources.values(), *report_sources.values()) for source in group)
     )
-    folder = out / SHARDS
-    folder.mkdir(parents=True, exist_ok=True)
-    loaded.summaries = list(
-        parallel_map(
-            ingest,
-            everything,
-            folder,
-            rules,
-            inputs.parser,
-            code_key(rules, inputs.parser),
-            workers=workers,
-            label="reading",
-        )
-    )
+    loaded.summaries = _summarise(everything, inputs, rules, None if in_memory else out / SHARDS, workers)
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(everything, loaded.summaries, strict=True))
 
@@ -181,3 +187,9 @@ def listed(run: RunRow) -> Listed:
     )
     values: list[Any] = [*(run[name] for name in names), *(run["tests"] or ("", 0)), *(run["patch"] or ("", 0))]
     return Listed(*values)
+
+
+def store_of(runs: list[RunRow], out: Path) -> Store:
+    """For a command that has loaded into a folder of its own."""
+    write_index(out / INDEX, list(map(listed, runs)))
+    return Store(out / INDEX)

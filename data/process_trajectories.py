@@ -17,10 +17,9 @@ import orjson
 
 from data.atif_export import to_atif
 from data.context import context_of, unified_record
-from data.inputs import Inputs, named
-from data.loading import listed, load
+from data.inputs import given_inputs
+from data.loading import load, store_of
 from data.record import EARLIER_ATTEMPT, Run
-from data.store import Store, write_index
 from trajlab.errors import ArgumentParser, UserError, exit_on_user_error, positive_int
 from trajlab.files import atomic, write_atomically
 from trajlab.parallel import default_workers
@@ -38,23 +37,16 @@ class Loaded:
         parser = args.parser or (DEFAULT_PARSER if args.agent == "custom" else None)
         if args.agent == "custom" and not os.path.isfile(parser or ""):
             raise UserError(f"--agent custom needs your parser: pass --parser FILE, or write {DEFAULT_PARSER} here")
-        paths = [named(text, folder) for text in args.input]
-        if missing := [given.path for given in paths if not os.path.exists(given.path)]:
-            raise UserError(f"{missing[0]} does not exist: name a file or folder that does")
-        inputs = Inputs(paths, [], list(map(Path, args.tools)), False, Path(parser).absolute() if parser else None)
+        inputs = given_inputs(args.input, [], args.tools, parser, folder)
         result = load(inputs, folder, args.workers)
         self.rows = [row for row in result.runs if args.agent in (None, "custom", row["scaffold"])]
         if not self.rows:
             found = ", ".join(sorted({row["scaffold"] for row in result.runs}))
             raise UserError(f"no run of {args.agent} here, only of {found}: change --agent, or leave it out")
-        self.problems = [
-            f"{skip['source']}{f':{line}' if (line := skip.get('line')) else ''}: {skip['reason']}"
-            for skip in result.skipped
-        ]
+        self.problems = result.problems
         if others := len(result.runs) - len(self.rows):
             warn(f"left out {count(others, 'run')} of other agents")
-        write_index(folder / "store/index.json", list(map(listed, self.rows)))
-        self._store = Store(folder / "store/index.json")
+        self._store = store_of(self.rows, folder)
 
     def runs(self) -> Iterator[Run]:
         return self._store.runs()

@@ -53,6 +53,8 @@ class Action:
     cwd: str = ""
     status: Status = Status.UNKNOWN
     reason: str = ""  # timeout, no_match, not_found, multiple_occurrences, no_change, ...
+    # Of a shell command's input and over-long words, which `args` lack. None if only its step's command tells.
+    input_digest: str | None = None
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from data.packing import zstd
 from data.record import Action, Grading, Kind, Message, Run, Status, Step
 
 # Apart, so that a stage reads only what it needs. Results and messages are most of the bytes.
@@ -77,6 +78,14 @@ def decode_run(row: dict[str, Any]) -> Run:
         is_bounds = isinstance(result, list) and step.result_message is not None
         step.result = run.messages[step.result_message or 0].text[slice(*result)] if is_bounds else result
     return run
+
+
+def pack(row: list[bytes]) -> bytes:
+    return zstd.compress(b"\n".join(row), 1)
+
+
+def unpack(packed: bytes) -> Run:
+    return decode_run(dict(zip(COLUMNS, map(orjson.loads, zstd.decompress(packed).split(b"\n")), strict=True)))
 
 
 def _column(cells: Sequence[bytes]) -> Any:

@@ -7,7 +7,7 @@ for run in Store.open("results").runs():
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -18,9 +18,10 @@ from data.record import Grading, Run
 from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.job import Job
+from trajlab.parallel import parallel_map
 from trajlab.roots import script_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added Action.input_digest; 1 is read as it is
 INDEX = "store/index.json"
 SHARDS = "store/shards"
 _RUNS_PER_BATCH = 200
@@ -101,6 +102,13 @@ def _apply(
     return [function(run, *shared) for run in _load(batch, folder, text)]
 
 
+def _apply_pairs(
+    item: tuple[Sequence[Listed], Sequence[Any]], folder: Path, function: Callable[..., Result], *shared: Any
+) -> list[Result]:
+    batch, values = item
+    return [function(run, value, *shared) for run, value in zip(_load(batch, folder, True), values, strict=True)]
+
+
 def _batches(listed: Sequence[Listed]) -> Iterator[list[Listed]]:
     """Neighbours that can be read in one pass over one shard."""
     for _, neighbours in groupby(listed, key=lambda entry: entry.shard):
@@ -154,4 +162,13 @@ class Store:
         """`function(run, *shared)` for each run, in parallel and in order."""
         listed = [entry for entry in self.listed.values() if entry.detail == "full" or not only_full]
         for results in job.map(_apply, list(_batches(listed)), self._folder, text, function, *shared, label=label):
+            yield from results
+
+    def map_pairs(
+        self, function: Callable[..., Result], values: Mapping[str, Any], *shared: Any, workers: int, label: str
+    ) -> Iterator[Result]:
+        """`function(run, values[run_id], *shared)` for the runs in `values`, with their text, in the store's order."""
+        batches = _batches([entry for entry in self.listed.values() if entry.run_id in values])
+        items = [(batch, [values[entry.run_id] for entry in batch]) for batch in batches]
+        for results in parallel_map(_apply_pairs, items, self._folder, function, *shared, workers=workers, label=label):
             yield from results

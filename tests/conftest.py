@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,3 +19,30 @@ def demo_out(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
     trajlab("--out", out)
     return out
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        names = ("chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path)
+        program = next(filter(None, map(shutil.which, names)), None)
+        if not program:
+            pytest.skip("no Chromium: install it, or run `playwright install chromium`, to test the pages")
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must end without a script error, a dialog or a request to another host."""
+    page, faults = browser.new_page(viewport={"width": 1600, "height": 900}), []
+    page.set_default_timeout(15_000)
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on(
+        "request", lambda sent: sent.url.startswith(("http://localhost:", "file:", "data:")) or faults.append(sent.url)
+    )
+    yield page
+    page.close()
+    assert not faults

@@ -101,3 +101,28 @@ def interpret(*steps, rules=RULES, **run_fields):
 def actions(*steps, **run_fields):
     """Those of the last step."""
     return interpret(*steps, **run_fields)[-1].actions
+
+
+def chat(name, *calls, model="m"):
+    """A plain chat log of calls (tool, arguments, result, perhaps a thought), a user's strings, and whole messages."""
+    messages = [{"role": "user", "content": "Please help."}]
+    for number, entry in enumerate(calls):
+        if isinstance(entry, str):
+            messages.append({"role": "user", "content": entry})
+            continue
+        if isinstance(entry, dict):
+            messages.append(entry)
+            continue
+        tool, arguments, result, *thought = entry
+        made = {"id": f"c{number}", "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
+        messages.append({"role": "assistant", "content": "".join(thought), "tool_calls": [made]})
+        messages.append({"role": "tool", "tool_call_id": f"c{number}", "content": result})
+    return {"instance_id": name, "model": model, "messages": messages}
+
+
+def bash(command, result="", thought=""):
+    return "bash", {"command": command}, result, thought
+
+
+def run_of(*steps, **run_fields):
+    return Run("task", "test", steps=interpret(*steps, **run_fields), **run_fields)

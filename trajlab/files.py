@@ -1,11 +1,14 @@
 """Atomic writes and content digests."""
 
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
+
+LISTING = ".written.json"  # in a folder of outputs: the files that are trajlab's to delete
 
 
 @contextmanager
@@ -35,3 +38,23 @@ def file_digest(path: Path) -> str:
         while block := stream.read(1 << 20):
             state.update(block)
     return state.hexdigest()
+
+
+def move_files(made: Path, target: Path) -> str:
+    """Move a folder's files into `target`, in place of those moved there before. Returns the listing's digest."""
+    names = sorted(file.relative_to(made).as_posix() for file in made.rglob("*") if file.is_file())
+    try:
+        earlier = json.loads((target / LISTING).read_bytes())
+    except (FileNotFoundError, ValueError):  # without a listing, nothing there is known to be ours
+        earlier = []
+    write_atomically(target / LISTING, json.dumps([*earlier, *names]).encode())  # in case the move is cut short
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (made / name).replace(target / name)
+    for old in (target / name for name in set(earlier).difference(names)):
+        if target.resolve() in old.resolve().parents:
+            old.unlink(missing_ok=True)
+            with suppress(OSError):  # it still holds files
+                old.parent.rmdir()
+    write_atomically(target / LISTING, json.dumps(names).encode())
+    return file_digest(target / LISTING)

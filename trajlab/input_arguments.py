@@ -13,6 +13,20 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder, file, archive or hf:OWNER/NAME[:SPLIT], one system each; "
         "with none, the inputs recorded in --out are used again",
     )
+    _add_reading_arguments(parser)
+    parser.add_argument("--hub", action="store_true", help="download and read tbf-eval's sample of two Hub datasets")
+    parser.add_argument("--demo", action="store_true", help="use the synthetic demo corpus")
+
+
+def add_trajs_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a command that can read raw logs without an output folder."""
+    parser.add_argument(
+        "--trajs", nargs="+", action="extend", default=[], metavar="[NAME=]PATH", help="raw logs of any format"
+    )
+    _add_reading_arguments(parser)
+
+
+def _add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--eval_report",
         "--eval-report",
@@ -29,5 +43,3 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a TOML file that says what your own tools do (docs/actions.md); may be repeated",
     )
     parser.add_argument("--parser", metavar="FILE", help="a Python file that reads your own format (docs/formats.md)")
-    parser.add_argument("--hub", action="store_true", help="download and read tbf-eval's sample of two Hub datasets")
-    parser.add_argument("--demo", action="store_true", help="use the synthetic demo corpus")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from trajlab import manifest, plots
 from trajlab.errors import NotEnoughData
-from trajlab.files import file_digest, write_atomically
+from trajlab.files import LISTING, file_digest, move_files, write_atomically
 from trajlab.log import Log
 from trajlab.parallel import parallel_map
 from trajlab.tables import Row, read_table, write_table
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 def place_of(name: str) -> str:
-    """Where a declared file lies under the output folder."""
+    """Where a declared file lies under the output folder. A name that ends in "/" is a folder of files."""
     if "/" in name:
         return name
     return f"figures/{name}" if name.endswith((".png", ".svg")) else f"files/{name}"
@@ -110,7 +110,9 @@ class Job:
         previous = manifest.load(self.out, self.stage.name)
         for place in map(place_of, self.stage.writes):
             made, target = self._scratch / place, self.out / place
-            if made.exists():
+            if place.endswith("/"):
+                self.manifest.outputs[place + LISTING] = move_files(made, target)
+            elif made.exists():
                 self.manifest.outputs[place] = file_digest(made)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 made.replace(target)

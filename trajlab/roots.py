@@ -2,13 +2,14 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "stages" if (_PACKAGE / "stages").is_dir() else _PACKAGE.parent
 # In the order in which imports may point: a folder imports only from those before it.
-FOLDERS = ("data", "metrics", "model", "experiments", "figures")
+FOLDERS = ("data", "metrics", "graphs", "model", "experiments", "figures")
 
 
 def put_on_path(root: str = str(ROOT)) -> None:
@@ -40,3 +41,8 @@ def process_trajectories() -> None:
     """`data/process_trajectories.py` as a command, for an install, which has no script to run."""
     put_on_path()
     import_module("data.process_trajectories").main()
+
+
+def serve(argv: Sequence[str]) -> None:
+    put_on_path()
+    import_module("graphs.serve").main(argv)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import time
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,7 +12,7 @@ from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
 from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
 from trajlab.log import wrap
 from trajlab.manifest import Manifest
-from trajlab.roots import module_name, put_on_path, stage_files
+from trajlab.roots import module_name, put_on_path, serve, stage_files
 from trajlab.stage import Stage, add_common_arguments
 from trajlab.text import printable
 
@@ -19,7 +20,7 @@ from trajlab.text import printable
 def build_parser() -> argparse.ArgumentParser:
     parser = ArgumentParser(
         prog="trajlab",
-        description="Read folders of agent runs and run the analysis stages on them, in order.",
+        description="Read folders of agent runs and run the stages on them. `trajlab serve` opens the viewer.",
         epilog="stages: " + ", ".join(file.stem for file in stage_files()),
     )
     add_input_arguments(parser)
@@ -97,6 +98,10 @@ def summary(manifests: Sequence[Manifest], out: Path) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "serve":
+        serve(argv[1:])
+        return
     with exit_on_user_error():
         args = build_parser().parse_intermixed_args(argv)
         manifests = []

@@ -101,9 +101,11 @@ class Stage:
             job.commit(f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}")
         return job.manifest
 
-    def main(self) -> None:
-        """Run as a script, and print the log."""
+    def main(self, direct: Callable[[argparse.Namespace], bool] | None = None) -> None:
+        """Run as a script, and print the log. `direct` may do the work without an output folder, and say so."""
         with exit_on_user_error():
             args = self.parser().parse_intermixed_args()
+            if direct and direct(args):
+                return
             self.execute(args)
             print((args.out / f"{self.name}.txt").read_text(encoding="utf-8"), end="")

@@ -22,6 +22,7 @@ TEXT_COLUMNS = frozenset(
         *("run_id", "copy_of", "agent_system", "agent", "system_a", "system_b", "instance_id", "task_key"),
         *("repository", "batch", "scaffold", "model", "variant", "exit_status", "name"),
         *("source", "reason", "outcome_source", "outcome_reason", "note"),
+        *("phase_string", "fine_phase_string", "plan_violation", "file"),
     }
 )
 # A spreadsheet runs a cell that starts with one of these. The quote is among them to keep escaping reversible.
@@ -87,3 +88,9 @@ def read_table(path: Path, text: Iterable[str] = ()) -> pd.DataFrame:
     import pandas as pd
 
     return pd.DataFrame(read_columns(path, text))
+
+
+def read_rows(path: Path, text: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """Like `read_table`, without the import of pandas."""
+    columns = read_columns(path, text)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

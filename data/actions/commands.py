@@ -14,6 +14,7 @@ from data.actions.toolchains import toolchain_action
 from data.actions.workspace import Workspace
 from data.actions.wrappers import SHELLS, program_of, unwrap
 from data.record import Action, Kind
+from trajlab.files import digest
 
 _SUBMIT_MARKS = ("COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "MINI_SWE_AGENT_FINAL_OUTPUT")
 _INTERPRETERS = SHELLS | {"python", "node", "ts-node", "tsx", "ruby", "php", "Rscript"}
@@ -32,7 +33,7 @@ _SAVED_OUTPUT = re.compile(r"\.(?:diff|patch|log|out)$")
 _RUNS_TESTS = re.compile(r"\b(?:pytest|unittest)\.main\(")
 _NODE_WRITES = re.compile(r"""(?:write|append)FileSync\(\s*['"]([^'"]+)['"]""")
 _MAX_SCRIPT_DEPTH = 2
-_MAX_ARGUMENT = 500  # the whole text stays on the step
+MAX_ARGUMENT = 500  # the whole text stays on the step
 
 
 @dataclass(slots=True)
@@ -87,14 +88,17 @@ class ShellReader:
             found = self._classify(command, program, stdin or "")
             folders[command.scope] = self._space.cwd
             words = command.words[1:]
-            if max(map(len, words), default=0) > _MAX_ARGUMENT:
-                words = [word[:_MAX_ARGUMENT] for word in words]
+            unlisted = stdin or ""
+            if max(map(len, words), default=0) > MAX_ARGUMENT:
+                unlisted += "\0".join(words)
+                words = [word[:MAX_ARGUMENT] for word in words]
             if actions and self._folds_into(actions[-1], found[0], command):
                 actions[-1].args += ["|", program, *words]
                 last = None
             else:
+                input_digest = unlisted and digest(unlisted.encode("utf-8", "surrogatepass"))[:12]
                 for action in found:
-                    action.args, action.cwd = list(words), cwd
+                    action.args, action.cwd, action.input_digest = list(words), cwd, input_digest
                 if actions and (command.fed_operands or stdin is not None) and actions[-1].kind is not Kind.EDIT:
                     self._absorb(actions, found[0], command)
                 actions += found

@@ -18,9 +18,15 @@ MULTILINE_EDIT = re.compile(r"\s*(edit|insert|append)\b[ \t]*(\d+:\d+|\d*)[^\n]*
 _CHANGES = {"create": "write", "str_replace": "modify", "insert": "modify", "undo_edit": "revert"}
 _SUCCESS = re.compile(r"has been edited|created successfully|undone successfully|Here's the (?:result|files)|\[File: ")
 _FAILURES = (
-    ("multiple_occurrences", re.compile(r"Multiple occurrences|Found (?:more than one|\d+) occurrences?")),
-    ("no_change", re.compile(r"is the same as|must be different|search and replace strings are the same")),
-    ("not_found", re.compile(r"did not appear verbatim|No replacement was performed|not found in")),
+    (
+        "multiple_occurrences",
+        re.compile(r"Multiple occurrences|Found (?:more than one|\d+) (?:occurrences?|matches of)"),
+    ),
+    ("no_change", re.compile(r"is the same as|must be different|strings are the same|are exactly the same")),
+    (
+        "not_found",
+        re.compile(r"did not appear verbatim|No replacement was performed|not found in|Failed to find expected lines"),
+    ),
     ("syntax_error", re.compile(r"introduced new syntax error")),
     (
         "refused",
@@ -45,6 +51,11 @@ def judge_reply(action: Action, reply: str) -> None:
             action.status, action.reason = Status.FAILED, reason
             return
     action.status = Status.OK if success or action.kind is not Kind.EDIT else Status.UNKNOWN
+
+
+def why_refused(reply: str) -> str:
+    """For an edit that its scaffold marks as an error."""
+    return next((reason for reason, pattern in _FAILURES if pattern.search(reply[:1000])), "")
 
 
 def line_range(value: object) -> list[tuple[int, int]]:

@@ -120,6 +120,8 @@ def _call_actions(step: Step, space: Workspace, rules: ToolRules) -> list[Action
         action.cwd = space.cwd
         if step.is_error or step.exit_code:
             action.status = Status.FAILED
+            if action.kind is Kind.EDIT:
+                action.reason = action.reason or editors.why_refused(step.result or "")
         elif action.status is Status.UNKNOWN and step.result is not None and step.tool not in editors.EDITORS:
             action.status = Status.OK
     return actions

@@ -1,0 +1,1 @@
+"""Trajectory graphs: the builder, its measures and drawings, and the viewer."""

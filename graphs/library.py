@@ -1,0 +1,71 @@
+"""The runs that the viewer shows: those of an output folder, or raw logs held in memory. Fixed at the start."""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from data.ingest import HeldSummary
+from data.inputs import given_inputs
+from data.loading import load
+from data.record import Run
+from data.shards import unpack
+from data.store import Store
+from trajlab import manifest
+from trajlab.errors import UserError
+from trajlab.tables import read_rows
+
+_KEPT_OPEN = 8
+_OUTCOMES = {1: "resolved", 0: "unresolved"}
+
+
+@dataclass
+class Library:
+    listing: dict[str, dict[str, Any]]  # by run id
+    run: Callable[[str], Run]
+    synthetic: bool
+    problems: list[str] = field(default_factory=list)
+
+
+def _listing(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {
+        row["run_id"]: {
+            "id": row["run_id"],
+            "task": row["task_key"],
+            "system": row["agent_system"],
+            "attempt": row["attempt"],
+            "steps": row["total_steps"],
+            "outcome": _OUTCOMES.get(row["resolved"], "unsubmitted"),
+            "reason": row["outcome_reason"],
+            "detail": row["detail"],
+        }
+        for row in rows
+    }
+
+
+def of_folder(out: Path) -> Library:
+    """Reads the index and runs.csv only. A run's text is read when it is opened."""
+    if not (out / manifest.FOLDER).is_dir():
+        raise UserError(f"{out} is no output folder of trajlab: name one, or pass raw logs with --trajs PATH")
+    store, loaded = Store.open(out), manifest.vouch_for(out, "01_load", "files/runs.csv")
+    return Library(_listing(read_rows(out / "files/runs.csv")), lru_cache(_KEPT_OPEN)(store.run), loaded.synthetic)
+
+
+def of_logs(args: argparse.Namespace) -> Library:
+    with tempfile.TemporaryDirectory(prefix="trajlab-") as unpacked:  # stays empty, but for archives and downloads
+        inputs = given_inputs(args.trajs, args.eval_report, args.tools, args.parser, Path(unpacked))
+        loaded = load(inputs, Path(unpacked), args.workers, in_memory=True)
+    held = {summary.key: summary.packed for summary in loaded.summaries if isinstance(summary, HeldSummary)}
+    rows = {row["run_id"]: row for row in loaded.runs}
+
+    @lru_cache(_KEPT_OPEN)
+    def run(run_id: str) -> Run:
+        row = rows[run_id]
+        opened = unpack(held[row["shard"]][row["row"]])
+        opened.run_id, opened.agent_system, opened.source = run_id, row["agent_system"], row["source"]
+        return opened
+
+    return Library(_listing(loaded.runs), run, inputs.synthetic, loaded.problems)

@@ -1,0 +1,66 @@
+"""The process metrics of a run's graph."""
+
+from collections import Counter
+from itertools import groupby, islice, pairwise
+
+from data.phases import Phase
+from data.record import Kind, Status
+from graphs.builder import Graph, Visit
+from graphs.hierarchy import places_of
+
+MAX_CYCLES = 1000  # their number can grow exponentially
+METRICS = {
+    "node_count": "distinct actions",
+    "temporal_edge_count": "moves from one action to the next, repeats included",
+    "loop_count": "jumps back to an action first taken no later than the one before",
+    "avg_loop_length": "mean actions from a loop's last visit to its return",
+    "structural_edge_count": "views that lie directly inside another view",
+    "structural_breadth": "most localization views at one depth of the hierarchy",
+}
+
+
+def _walk(graph: Graph) -> list[Visit]:
+    """Without a leading `cd` and steps that do nothing: neither makes what follows it a repeat."""
+    return [visit for visit in graph.visits if not visit.is_leading_cd and visit.action.kind is not Kind.THINK]
+
+
+def loop_lengths(walk: list[Visit]) -> list[int]:
+    """A B A B A B A B has three loops, each of length two. Nodes are numbered in the order of first visits."""
+    last_seen: dict[int, int] = {}
+    lengths = []
+    for place, visit in enumerate(walk):
+        if visit.node in last_seen and visit.node <= walk[place - 1].node:
+            lengths.append(place - last_seen[visit.node])
+        last_seen[visit.node] = place
+    return lengths
+
+
+def _simple_cycles(walk: list[Visit]) -> int:
+    import networkx as nx
+
+    moves: nx.DiGraph[int] = nx.DiGraph((before.node, visit.node) for before, visit in pairwise(walk))
+    return sum(1 for _ in islice(nx.simple_cycles(moves), MAX_CYCLES))
+
+
+def process_metrics(graph: Graph) -> dict[str, float]:
+    walk, hierarchy = _walk(graph), graph.hierarchy
+    loops = loop_lengths(walk)
+    depths = Counter(
+        depth
+        for visit in walk
+        if visit.phase is Phase.LOCALIZATION
+        for depth in {hierarchy.depth[place] for place in places_of(visit.action)}
+    )
+    failures = [visit.action.status is Status.FAILED for visit in walk if visit.action.kind is Kind.EDIT]
+    return {
+        "node_count": len(graph.nodes),
+        "temporal_edge_count": max(len(graph.visits) - 1, 0),
+        "loop_count": len(loops),
+        "avg_loop_length": sum(loops) / len(loops) if loops else 0.0,
+        "structural_edge_count": len(hierarchy.edges()),
+        "structural_breadth": max(depths.values(), default=0),
+        "revisit_count": len(walk) - len({visit.node for visit in walk}),
+        "simple_cycle_count": _simple_cycles(walk) if loops else 0,
+        "view_depth": max(hierarchy.depth.values(), default=0),
+        "failed_edit_streak": max((len(list(streak)) for failed, streak in groupby(failures) if failed), default=0),
+    }

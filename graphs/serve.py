@@ -1,0 +1,82 @@
+"""Browse trajectory graphs at http://localhost:8000. Nothing is written, and no network is needed.
+
+python graphs/serve.py [DIR]                                   an output folder; results by default
+python graphs/serve.py --trajs RUNS [--eval_report REPORT]     raw logs of any format
+"""
+
+import argparse
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
+from trajlab.input_arguments import add_trajs_arguments
+from trajlab.stage import add_common_arguments
+from trajlab.text import count, printable
+
+LOOPBACK = "127.0.0.1"
+MAX_LISTED = 20
+
+
+def port_number(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = ArgumentParser(
+        prog="trajlab serve", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="the same as --out")
+    add_common_arguments(parser)
+    add_trajs_arguments(parser)
+    parser.add_argument("--assets_dir", "--assets-dir", type=Path, metavar="DIR", help="edited copies of graphs/page/*")
+    parser.add_argument("--port", type=port_number, default=8000, help="0 takes a free one; default: 8000")
+    args = parser.parse_args(argv)
+    if args.trajs and args.folder:
+        raise UserError("give an output folder or --trajs, not both")
+    if not args.trajs and (args.eval_report or args.tools or args.parser):
+        raise UserError(
+            "--eval_report, --tools and --parser go with --trajs; for an output folder, give them to stage 01"
+        )
+    return args
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise UserError(
+            f"cannot use port {port} ({os.strerror(error.errno or 0)}): choose another with --port"
+        ) from error
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with exit_on_user_error():
+        args = parse_arguments(argv)
+        import uvicorn
+
+        from graphs.app import PAGE, make_app
+        from graphs.library import of_folder, of_logs
+
+        if args.assets_dir and not any((args.assets_dir / file.name).is_file() for file in PAGE.iterdir()):
+            raise UserError(f"{args.assets_dir} holds none of the page's files: copy some from {PAGE}")
+        with listen(args.port) as listener:
+            library = of_logs(args) if args.trajs else of_folder(args.folder or args.out)
+            for problem in library.problems[:MAX_LISTED]:
+                print(printable(f"skipped {problem}"), file=sys.stderr)
+            if more := library.problems[MAX_LISTED:]:
+                print(f"skipped {len(more):,} more; stage 01 lists them all", file=sys.stderr)
+            address = f"http://localhost:{listener.getsockname()[1]}"
+            print(f"{count(len(library.listing), 'run')} at {address} (Ctrl-C stops)", flush=True)
+            settings = uvicorn.Config(make_app(library, args.assets_dir), log_level="warning", lifespan="off")
+            with suppress(KeyboardInterrupt):  # the usual way to stop
+                uvicorn.Server(settings).run([listener])
+
+
+if __name__ == "__main__":
+    main()
