@@ -12,8 +12,7 @@ from data.actions.tool_rules import ToolRules
 from data.bundles import Source
 from data.found import EmptyRun, FoundPatches, FoundReport, FoundRun, SideFile, Skip
 from data.health import health_counts
-from data.record import Run
-from data.shards import ShardWriter, encode, pack
+from data.record import Grading, Run
 from data.store import FORMAT_VERSION
 from data.user_parser import parse_with
 from trajlab.files import digest
@@ -42,9 +41,9 @@ class Summary:
 
 @dataclass
 class HeldSummary(Summary):
-    """With the runs themselves, for a reader that must write nothing."""
+    """For a command that needs no store."""
 
-    packed: list[bytes] = field(default_factory=list)  # by row; `data.shards.unpack` opens one
+    held: list[Any] = field(default_factory=list)  # by row: what the command made of each run
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
@@ -77,7 +76,7 @@ def _run_row(run: Run) -> dict[str, Any]:
 
 
 def _parse_into(
-    summary: Summary, keep: Callable[[list[bytes]], int], source: Source, rules: ToolRules, parser: Path | None
+    summary: Summary, keep: Callable[[Run, Grading], int], source: Source, rules: ToolRules, parser: Path | None
 ) -> list[Any]:
     """Returns what is attached to other sources' runs: per-test results and patches."""
     attached: list[Any] = []
@@ -90,7 +89,7 @@ def _parse_into(
         match found:
             case FoundRun(run, grading):
                 run.source = shown(run.source)
-                row = keep(encode(run, grading))
+                row = keep(run, grading)
                 summary.runs.append(
                     _run_row(run) | {"row": row, "resolved": grading.resolved, "reason": grading.reason}
                 )
@@ -126,12 +125,12 @@ def _key(source: Source, code: str) -> str:
     return digest(ascii([code, source.kind, source.files, *map(_state, source.stored_at)]).encode())
 
 
-def ingest_to_memory(source: Source, rules: ToolRules, parser: Path | None) -> HeldSummary:
+def ingest_to_memory(source: Source, rules: ToolRules, parser: Path | None, hold: Callable[[Run], Any]) -> HeldSummary:
     summary = HeldSummary(_key(source, ""), list(map(str, source.named or source.files)))
 
-    def keep(row: list[bytes]) -> int:
-        summary.packed.append(pack(row))
-        return len(summary.packed) - 1
+    def keep(run: Run, grading: Grading) -> int:
+        summary.held.append(hold(run))
+        return len(summary.held) - 1
 
     _parse_into(summary, keep, source, rules, parser)
     return summary
@@ -143,9 +142,11 @@ def ingest(source: Source, folder: Path, rules: ToolRules, parser: Path | None, 
     if summary := _stored(summary_file, shard):
         return summary
     summary = Summary(key, list(map(str, source.named or source.files)))
+    from data.shards import ShardWriter, encode  # Arrow is slow to import
+
     writer = ShardWriter(shard)
     try:
-        attached = _parse_into(summary, writer.add, source, rules, parser)
+        attached = _parse_into(summary, lambda *read: writer.add(encode(*read)), source, rules, parser)
     finally:
         writer.close()
     if attached:

@@ -1,6 +1,7 @@
 """From input paths to runs with their systems and outcomes. The runs' text goes straight to the store."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,18 @@ from typing import Any
 from data.actions.tool_rules import ToolRules, load_rules
 from data.bundles import Source
 from data.discovery import discover
-from data.ingest import Summary, code_key, ingest, ingest_to_memory
+from data.ingest import HeldSummary, Summary, code_key, ingest, ingest_to_memory
 from data.inputs import Inputs, Named
 from data.merging import drop_second_logs
 from data.outcomes import ReportSet, join_outcome, join_patch, report_sets
+from data.record import Run
 from data.store import INDEX, SHARDS, Listed, Store, write_index
 from data.systems import RunRow, assign_systems
 from data.user_parser import load_parser, reads_whole_paths
 from trajlab.errors import UserError
 from trajlab.parallel import parallel_map
+
+Hold = Callable[[Run], Any]
 
 
 @dataclass
@@ -119,17 +123,19 @@ def _tell_tasks(runs: list[RunRow]) -> None:
 
 
 def _summarise(
-    sources: list[Source], inputs: Inputs, rules: ToolRules, folder: Path | None, workers: int
+    sources: list[Source], inputs: Inputs, rules: ToolRules, out: Path, workers: int, hold: Hold | None
 ) -> list[Summary]:
-    if folder is None:
-        return list(parallel_map(ingest_to_memory, sources, rules, inputs.parser, workers=workers, label="reading"))
+    if hold:
+        return list(
+            parallel_map(ingest_to_memory, sources, rules, inputs.parser, hold, workers=workers, label="reading")
+        )
+    folder, code = out / SHARDS, code_key(rules, inputs.parser)
     folder.mkdir(parents=True, exist_ok=True)
-    code = code_key(rules, inputs.parser)
     return list(parallel_map(ingest, sources, folder, rules, inputs.parser, code, workers=workers, label="reading"))
 
 
-def load(inputs: Inputs, out: Path, workers: int, in_memory: bool = False) -> Loaded:
-    """With `in_memory` the summaries hold the runs, and `out` is written to only to unpack archives."""
+def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None) -> Loaded:
+    """With `hold` nothing is stored: each run's row gets `held`, which is `hold(run)`. Archives still unpack in `out`."""
     loaded = Loaded()
     rules = rules_for(inputs)
     run_sources = _list_sources(inputs, out, loaded)
@@ -137,7 +143,7 @@ def load(inputs: Inputs, out: Path, workers: int, in_memory: bool = False) -> Lo
     everything = list(
         dict.fromkeys(source for group in (*run_sources.values(), *report_sources.values()) for source in group)
     )
-    loaded.summaries = _summarise(everything, inputs, rules, None if in_memory else out / SHARDS, workers)
+    loaded.summaries = _summarise(everything, inputs, rules, out, workers, hold)
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(everything, loaded.summaries, strict=True))
 
@@ -150,6 +156,9 @@ def load(inputs: Inputs, out: Path, workers: int, in_memory: bool = False) -> Lo
     loaded.runs = [run for runs in runs_of.values() for run in runs]
     if not loaded.runs:
         raise _no_runs(inputs, loaded)
+    held = {summary.key: summary.held for summary in loaded.summaries if isinstance(summary, HeldSummary)}
+    for run in loaded.runs if hold else ():
+        run["held"] = held[run["shard"]][run["row"]]
     assign_systems(list(runs_of.items()))
     _number_copies(loaded.runs)
     _tell_tasks(loaded.runs)

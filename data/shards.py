@@ -80,8 +80,9 @@ def decode_run(row: dict[str, Any]) -> Run:
     return run
 
 
-def pack(row: list[bytes]) -> bytes:
-    return zstd.compress(b"\n".join(row), 1)
+def pack(run: Run) -> bytes:
+    """For holding many runs in memory."""
+    return zstd.compress(b"\n".join(encode(run, Grading())), 1)
 
 
 def unpack(packed: bytes) -> Run:

@@ -7,24 +7,21 @@ The second form reads raw logs, leaves --out alone, and writes output/AGENT/grap
 """
 
 import argparse
-import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
-
-import orjson
 
 from data.inputs import given_inputs
 from data.record import Run
 from data.store import INDEX, Store
-from graphs.builder import build_graph
-from graphs.node_link import STATUS_NAMES, node_link
-from graphs.svg import Style, figure
+from graphs.graph_files import Row, body_of, owner_of, set_aside, status_of, take_back, write_files
+from graphs.svg import Style
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
-from trajlab.files import digest, write_atomically
+from trajlab.files import digest
 from trajlab.input_arguments import add_trajs_arguments
 from trajlab.job import Job
 from trajlab.stage import Stage
@@ -36,8 +33,6 @@ MODELS = {"dsk-v3": "deepseek-v3", "dsk-r1": "deepseek-r1-0528", "dev": "devstra
 AGENTS = {"sa": "swe-agent", "oh": "openhands", "msa": "mini-swe-agent"}
 AGENT_FOLDERS = {"swe-agent": "SWE-agent", "openhands": "OpenHands"}
 
-Row = dict[str, Any]
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("json", "svg"), default="json", help="svg draws a figure beside each JSON")
@@ -48,40 +43,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trajs_arguments(parser)
 
 
-def export(run: Run, target: tuple[Path, bool | None], columns: int | None, synthetic: bool) -> Row:
-    file, resolved = target
-    data = node_link(build_graph(run), resolved)
-    if synthetic:
-        data["graph"]["synthetic"] = True
-    write_atomically(file, orjson.dumps(data, option=orjson.OPT_INDENT_2))
-    if columns:
-        about = f"{run.agent_system}, {STATUS_NAMES[resolved]}, {count(len(run.steps), 'step')}"
-        picture = figure(build_graph(run, "folded"), Style(columns), about + " (synthetic data)" * synthetic)
-        write_atomically(file.with_suffix(".svg"), picture.encode())
-    return {"run_id": run.run_id, "nodes": len(data["nodes"]), "edges": len(data["edges"])}
+def style_of(args: argparse.Namespace) -> Style | None:
+    return Style(args.columns) if args.format == "svg" else None
 
 
-def export_all(args: argparse.Namespace, store: Store, files: dict[str, Path], synthetic: bool) -> list[Row]:
-    targets = {run_id: (file, store.listed[run_id].resolved) for run_id, file in files.items()}
-    columns = args.columns if args.format == "svg" else None
+def export(run: Run, target: tuple[Row, list[Path]], style: Style | None, synthetic: bool) -> Row:
+    (row, files), body = target, body_of(run, style)
+    for file in files:
+        write_files(file, body, row, style, synthetic)
+    return {"run_id": run.run_id, "nodes": body.nodes, "edges": body.edges}
+
+
+@contextmanager
+def writing() -> Iterator[None]:
     try:
-        return list(store.map_pairs(export, targets, columns, synthetic, workers=args.workers, label="graphs"))
+        yield
     except OSError as error:
         raise UserError(
             f"cannot write {error.filename or 'the graphs'} ({error.strerror}): choose another folder"
         ) from error
-
-
-def owner_of(file: Path) -> str | None:
-    """The run whose graph lies there: None if nothing does, and empty for another program's file."""
-    try:
-        with file.open("rb") as stream:
-            found = re.search(rb'"run_id": "([\w.-]+)"', stream.read(400))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError:
-        return ""
-    return found[1].decode() if found else ""
 
 
 def graphectory_layout(args: argparse.Namespace, runs: Sequence[Row]) -> Iterator[tuple[str, Path]]:
@@ -98,8 +78,8 @@ def graphectory_layout(args: argparse.Namespace, runs: Sequence[Row]) -> Iterato
         yield run["run_id"], plain if is_free else own
 
 
-def export_to_layout(args: argparse.Namespace, store: Store, rows: Sequence[Row], synthetic: bool) -> list[str]:
-    """Returns what to tell the user."""
+def plan_layout(args: argparse.Namespace, rows: Sequence[Row]) -> tuple[dict[str, Path], list[str]]:
+    """Each chosen run's file under --output_dir, and what to tell the user afterwards."""
     whole = [row for row in rows if row["detail"] == "full"]
     chosen = [row for row in whole if row["scaffold"] == AGENTS.get(args.agent, row["scaffold"])]
     if not whole:
@@ -108,15 +88,14 @@ def export_to_layout(args: argparse.Namespace, store: Store, rows: Sequence[Row]
         found = ", ".join(sorted({row["scaffold"] for row in whole}))
         raise UserError(f"no run of {AGENTS[args.agent]} here, only of {found}: change --agent, or leave it out")
     files = dict(graphectory_layout(args, chosen))
-    export_all(args, store, files, synthetic)
-    ungraded = sum(store.listed[run_id].resolved is None for run_id in files)
+    ungraded = sum(status_of(row) == "unsubmitted" for row in chosen)
     folders = ", ".join(sorted({str(file.parent.parent) for file in files.values()}))
     notes = {
         "have no known outcome and are marked unsubmitted": ungraded,
         "of other agents are left out": len(whole) - len(chosen),
         "whose logs omit calls are left out": len(rows) - len(whole),
     }
-    return [
+    return files, [
         f"Wrote {count(len(files), 'graph')} under {folders}.",
         *(f"{count(number, 'run')} {what}." for what, number in notes.items() if number),
     ]
@@ -127,15 +106,20 @@ def export_directly(args: argparse.Namespace) -> bool:
         return False
     if not args.output_dir:
         raise UserError("--trajs needs --output_dir DIR")
-    from data.loading import load, store_of
+    from data.loading import load
 
     with tempfile.TemporaryDirectory(prefix="trajlab-") as name:
         inputs = given_inputs(args.trajs, args.eval_report, args.tools, args.parser, Path(name))
-        loaded = load(inputs, Path(name), args.workers)
+        loaded = load(inputs, Path(name), args.workers, partial(set_aside, Path(name), style_of(args)))
         for problem in loaded.problems:
             print(printable(f"skipped {problem}"), file=sys.stderr)
-        for line in export_to_layout(args, store_of(loaded.runs, Path(name)), loaded.runs, inputs.synthetic):
-            print(printable(line))
+        files, notes = plan_layout(args, loaded.runs)
+        with writing():
+            synthetic = inputs.synthetic
+            for row in loaded.runs:
+                if row["run_id"] in files:
+                    write_files(files[row["run_id"]], take_back(row["held"]), row, style_of(args), synthetic)
+    print(*map(printable, notes), sep="\n")
     return True
 
 
@@ -165,15 +149,20 @@ def run(job: Job) -> None:
     folders = system_folders({row["agent_system"] for row in whole})
     names = {row["run_id"]: f"{folders[row['agent_system']]}/{row['run_id']}.json" for row in whole}
     top = job.output(FOLDER)
-    graphs = export_all(args, store, {run_id: top / name for run_id, name in names.items()}, job.manifest.synthetic)
+    copies, notes = plan_layout(args, rows) if args.output_dir else ({}, [])
+    targets = {row["run_id"]: (row, [top / names[row["run_id"]]]) for row in whole}
+    for run_id, file in copies.items():
+        targets[run_id][1].append(file)
+    with writing():
+        shared = style_of(args), job.manifest.synthetic
+        graphs = list(store.map_pairs(export, targets, *shared, workers=args.workers, label="graphs"))
     job.write_table("graphs.csv", [graph | {"file": FOLDER + names[graph["run_id"]]} for graph in graphs])
 
     job.log.say(
         f"Wrote {count(len(graphs), 'graph')} under {FOLDER}; files/graphs.csv lists them. "
         f"{len(rows) - len(whole):,} runs are left out because their logs omit calls."
     )
-    if args.output_dir:
-        job.log.bullets(export_to_layout(args, store, rows, job.manifest.synthetic))
+    job.log.bullets(notes)
     sizes: dict[str, list[Row]] = {}
     for graph in graphs:
         sizes.setdefault(store.listed[graph["run_id"]].agent_system, []).append(graph)

@@ -18,9 +18,10 @@ from data.phases import Phase
 from data.record import Run
 from graphs import captions
 from graphs.builder import Graph, build_graph
+from graphs.graph_files import caption
 from graphs.library import Library
 from graphs.parting import parting
-from graphs.svg import PHASE_COLOURS, Style, figure, legend_picture, picture
+from graphs.svg import PHASE_COLOURS, Style, document, draw, figure, legend_for
 from graphs.thoughts import observation_outcome
 from trajlab.errors import UserError
 from trajlab.text import count, printable
@@ -153,16 +154,18 @@ class Viewer:
             {"label": captions.fit(node.label, 80), "steps": list(dict.fromkeys(visit.step for visit in node.visits))}
             for node in graph.nodes
         ]
-        legend = legend_picture(_number(request, "width", 1200, 200, 9999), style)
-        return _json({"svg": picture(graph, style), "legend": legend, "nodes": nodes, "steps": _timeline(graph)})
+        legend = document(legend_for(style, _number(request, "width", 1200, 200, 9999)))
+        return _json({"svg": document(draw(graph, style)), "legend": legend, "nodes": nodes, "steps": _timeline(graph)})
 
     def figure(self, request: Request) -> Response:
         graph = self._graph(request)
         row = self._library.listing[graph.run.run_id]
-        about = f"{row['system']}, {row['outcome']}, {count(row['steps'], 'step')}"
-        about += " (synthetic data)" * self._library.synthetic
+        about = caption(row["system"], row["outcome"], row["steps"], self._library.synthetic)
         saved_as = {"Content-Disposition": f'attachment; filename="{graph.run.run_id}.svg"'}
-        return Response(figure(graph, _style(request), about), headers=saved_as, media_type=_MEDIA[".svg"])
+        style = _style(request)
+        return Response(
+            figure(draw(graph, style), style, row["task"], about), headers=saved_as, media_type=_MEDIA[".svg"]
+        )
 
     def task(self, request: Request) -> Response:
         return _json(_shown(_task(self._run(request))))

@@ -8,18 +8,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from data.ingest import HeldSummary
 from data.inputs import given_inputs
 from data.loading import load
 from data.record import Run
-from data.shards import unpack
+from data.shards import pack, unpack
 from data.store import Store
+from graphs.graph_files import status_of
 from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.tables import read_rows
 
 _KEPT_OPEN = 8
-_OUTCOMES = {1: "resolved", 0: "unresolved"}
 
 
 @dataclass
@@ -38,7 +37,7 @@ def _listing(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
             "system": row["agent_system"],
             "attempt": row["attempt"],
             "steps": row["total_steps"],
-            "outcome": _OUTCOMES.get(row["resolved"], "unsubmitted"),
+            "outcome": status_of(row),
             "reason": row["outcome_reason"],
             "detail": row["detail"],
         }
@@ -57,14 +56,13 @@ def of_folder(out: Path) -> Library:
 def of_logs(args: argparse.Namespace) -> Library:
     with tempfile.TemporaryDirectory(prefix="trajlab-") as unpacked:  # stays empty, but for archives and downloads
         inputs = given_inputs(args.trajs, args.eval_report, args.tools, args.parser, Path(unpacked))
-        loaded = load(inputs, Path(unpacked), args.workers, in_memory=True)
-    held = {summary.key: summary.packed for summary in loaded.summaries if isinstance(summary, HeldSummary)}
+        loaded = load(inputs, Path(unpacked), args.workers, hold=pack)
     rows = {row["run_id"]: row for row in loaded.runs}
 
     @lru_cache(_KEPT_OPEN)
     def run(run_id: str) -> Run:
         row = rows[run_id]
-        opened = unpack(held[row["shard"]][row["row"]])
+        opened = unpack(row["held"])
         opened.run_id, opened.agent_system, opened.source = run_id, row["agent_system"], row["source"]
         return opened
 

@@ -1,4 +1,4 @@
-"""A graph as NetworkX node-link data, with Graphectory's field names."""
+"""A graph's nodes and edges as NetworkX node-link data, with Graphectory's field names."""
 
 from collections import Counter
 from typing import Any
@@ -11,7 +11,6 @@ from graphs.thoughts import clean_length, observation_outcome
 
 # Each action of a step repeats the step's text. Past this many characters of repeats, only the first holds it.
 MAX_REPEATED_TEXT = 2_000_000
-STATUS_NAMES = {True: "resolved", False: "unresolved", None: "unsubmitted"}
 _EDIT_FAILURES = ("not_found", "multiple_occurrences", "no_change", "syntax_error")
 
 
@@ -128,21 +127,6 @@ def _edges(graph: Graph, clean: list[int]) -> list[dict[str, Any]]:
     return edges + [{**ends(*pair), "type": "hier", "label": ""} for pair in graph.hierarchy.edges()]
 
 
-def node_link(graph: Graph, resolved: bool | None) -> dict[str, Any]:
-    run, clean = graph.run, [clean_length(step.thought) for step in graph.run.steps]
-    about = {
-        "run_id": run.run_id,  # first, where an export looks for it before it replaces a file
-        "instance_name": run.instance_id,
-        "resolution_status": STATUS_NAMES[resolved],
-        "debug_difficulty": "unknown",
-        "agent_system": run.agent_system,
-        "scaffold": run.scaffold,
-        "model": run.model,
-    }
-    return {
-        "directed": True,
-        "multigraph": True,
-        "graph": about,
-        "nodes": _nodes(graph, clean),
-        "edges": _edges(graph, clean),
-    }
+def nodes_and_edges(graph: Graph) -> dict[str, Any]:
+    clean = [clean_length(step.thought) for step in graph.run.steps]
+    return {"nodes": _nodes(graph, clean), "edges": _edges(graph, clean)}

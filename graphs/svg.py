@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from data.phases import Phase
@@ -32,6 +33,7 @@ _MONOSPACE = "DejaVu Sans Mono, Menlo, Consolas, monospace"
 _SANS = "Helvetica, Arial, sans-serif"
 _CELLS = 25  # of 12 px monospace, which fill a node
 _PADDING = 8
+_HEADING = 44
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Style:
     observations: bool = False
     hats: bool = True  # mark the nodes whose leading `cd` was folded away
     prefix: str = "g"  # of ids, where one page holds two drawings
+
+
+class Drawing(NamedTuple):
+    markup: str
+    width: float
+    height: float
 
 
 @dataclass
@@ -177,7 +185,7 @@ def _cross(parent: Element, x: float, y: float) -> None:
     _add(parent, "path", d=f"M{x - 3:g},{y - 3:g}l6,6m0,-6l-6,6", stroke="white", stroke_width=1.6)
 
 
-def _drawing(graph: Graph, style: Style) -> tuple[Element, float, float]:
+def draw(graph: Graph, style: Style) -> Drawing:
     edges, height = _merged_edges(graph), 58 if style.verbose else 32
     ends = [(edge.source, edge.target, edge.style == "hier") for edge in edges]
     layout = lay_out(len(graph.nodes), ends, style.columns, height)
@@ -188,10 +196,10 @@ def _drawing(graph: Graph, style: Style) -> tuple[Element, float, float]:
     for node, (x, y) in zip(graph.nodes, layout.corners, strict=True):
         group = _add(drawing, "g", class_="node", data_node=node.index, transform=f"translate({x:g},{y:g})")
         _draw_node(group, definitions, graph, node, height, style)
-    return drawing, layout.width, layout.height
+    return Drawing(tostring(drawing, encoding="unicode"), layout.width, layout.height)
 
 
-def _legend(width: float, style: Style) -> tuple[Element, float]:
+def legend_for(style: Style, width: float) -> Drawing:
     legend = Element("g", {"font-family": _SANS, "font-size": "12", "fill": _INK})
     entries = [
         *PHASE_COLOURS,
@@ -222,46 +230,27 @@ def _legend(width: float, style: Style) -> tuple[Element, float]:
             _add(legend, "rect", x=x, y=y, width=mark, height=14, rx=3, fill=fill, stroke=outline)
         _add(legend, "text", str(name), x=x + mark + 5, y=y + 11)
         x += length
-    return legend, y + 20
+    return Drawing(tostring(legend, encoding="unicode"), width, y + 20)
 
 
-def _document(width: float, height: float, *parts: Element) -> str:
-    size = {"width": f"{width:g}", "height": f"{height:g}", "viewBox": f"0 0 {width:g} {height:g}"}
-    root = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", **size})
-    root.extend(parts)
-    return tostring(root, encoding="unicode")
+def document(drawing: Drawing) -> str:
+    markup, width, height = drawing
+    size = f'width="{width:g}" height="{height:g}" viewBox="0 0 {width:g} {height:g}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{markup}</svg>'
 
 
-def picture(graph: Graph, style: Style) -> str:
-    drawing, width, height = _drawing(graph, style)
-    return _document(width, height, drawing)
-
-
-def legend_picture(width: float, style: Style) -> str:
-    legend, height = _legend(width, style)
-    return _document(width, height, legend)
-
-
-def figure(graph: Graph, style: Style, about: str) -> str:
+def figure(drawing: Drawing, style: Style, title: str, about: str) -> str:
     """With a title and a legend, to stand alone."""
-    drawing, width, height = _drawing(graph, style)
-    width = max(width, 480)
-    legend, legend_height = _legend(width, style)
-    drawing.set("transform", "translate(0,44)")
-    legend.set("transform", f"translate(0,{44 + height:g})")
-    height += 52 + legend_height
+    width = max(drawing.width, 480)
+    legend = legend_for(style, width)
+    height = _HEADING + drawing.height + legend.height + 8
     heading = Element("g", {"font-family": _SANS, "fill": _INK})
     _add(heading, "rect", width=width, height=height, fill="white")
-    _add(
-        heading,
-        "text",
-        captions.fit(graph.run.instance_id, int(width / 10)),
-        x=MARGIN,
-        y=26,
-        font_size=16,
-        font_weight="bold",
-    )
-    _add(
-        heading, "text", captions.fit(about, int(width / 6.5), keep_end=True), x=MARGIN, y=44, font_size=12, fill=_FAINT
-    )
-    return _document(width, height, heading, drawing, legend)
+    _add(heading, "text", captions.fit(title, int(width / 10)), x=MARGIN, y=26, font_size=16, font_weight="bold")
+    _add(heading, "text", captions.fit(about, int(width / 6.5), keep_end=True), x=MARGIN, y=_HEADING, font_size=12)
+    below = ((_HEADING, drawing), (_HEADING + drawing.height, legend))
+    parts = [
+        tostring(heading, encoding="unicode"),
+        *(f'<g transform="translate(0,{y:g})">{part.markup}</g>' for y, part in below),
+    ]
+    return document(Drawing("".join(parts), width, height))

@@ -13,7 +13,7 @@ from graphs import phase_strings
 from graphs.anti_patterns import ANTI_PATTERNS, anti_patterns
 from graphs.builder import build_graph
 from graphs.layout import NODE_WIDTH, lay_out
-from graphs.node_link import node_link
+from graphs.node_link import nodes_and_edges
 from graphs.parting import parting
 from graphs.process import MAX_CYCLES, process_metrics
 from graphs.thoughts import clean_length, continues
@@ -23,7 +23,7 @@ EDITED = "The file has been edited."
 
 
 def exported(*steps, **fields):
-    return json.loads(orjson.dumps(node_link(build_graph(run_of(*steps, **fields)), None)))
+    return json.loads(orjson.dumps(nodes_and_edges(build_graph(run_of(*steps, **fields)))))
 
 
 def outline(*steps):
@@ -91,7 +91,7 @@ def test_networkx_loads_the_export_with_its_text_and_edges():
     data = exported(
         thinking("Look `here`.", "cd /testbed && ls"), thinking("Look `here`.", "cat a"), shell("cat a", "text")
     )
-    graph = nx.node_link_graph(data, edges="edges")
+    graph = nx.node_link_graph(data, directed=True, edges="edges")
     assert isinstance(graph, nx.MultiDiGraph)
     assert list(graph) == ["0:cd", "1:ls", "2:cat"]
     assert graph.nodes["2:cat"]["step_data"] == [
@@ -130,7 +130,7 @@ def test_openhands_calls_are_paired_by_id_and_finish_is_kept(tmp_path):
             {"messages": messages, "response": reply, "timestamp": 1, "kwargs": {}},
         )
     )
-    nodes = node_link(build_graph(run), None)["nodes"]
+    nodes = nodes_and_edges(build_graph(run))["nodes"]
     assert run.scaffold == "openhands"
     assert [(node["label"], node["thought_len_raw"], node["observation_length"]) for node in nodes] == [
         ("cat", 20, 900),

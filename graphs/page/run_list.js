@@ -19,7 +19,8 @@ export class RunList {
       if (event.key === "Enter" || event.key === "Escape") event.target.blur();
     });
     this.box.addEventListener("scroll", () => {
-      if (this.box.scrollTop + 2 * this.box.clientHeight > this.box.scrollHeight) this.extend(PAGE);
+      if (this.box.scrollTop + 2 * this.box.clientHeight > this.box.scrollHeight) this.extend();
+      if (this.box.scrollTop < this.box.clientHeight) this.extendUp();
     });
     this.filter();
   }
@@ -36,14 +37,31 @@ export class RunList {
     const shown = this.matching.length < this.runs.length ? `${this.matching.length.toLocaleString("en")} of ` : "";
     const skipped = this.skipped ? `; ${this.skipped} files or lines skipped` : "";
     $("#count").textContent = shown + count(this.runs.length, "run") + skipped;
-    this.box.replaceChildren();
-    this.box.scrollTop = 0;
-    this.extend(PAGE);
+    this.showFrom(0);
   }
 
-  extend(rows) {
-    const shown = this.box.childElementCount;
-    this.box.append(...this.matching.slice(shown, shown + rows).map((run) => this.row(run)));
+  showFrom(first) {
+    this.first = first;
+    this.box.replaceChildren();
+    this.box.scrollTop = 0;
+    this.extend();
+  }
+
+  rows(start, end) {
+    return this.matching.slice(start, end).map((run) => this.row(run));
+  }
+
+  extend() {
+    const end = this.first + this.box.childElementCount;
+    this.box.append(...this.rows(end, end + PAGE));
+  }
+
+  extendUp() {
+    if (!this.first) return;
+    const [start, below] = [Math.max(0, this.first - PAGE), this.box.scrollHeight - this.box.scrollTop];
+    this.box.prepend(...this.rows(start, this.first));
+    this.first = start;
+    this.box.scrollTop = this.box.scrollHeight - below;
   }
 
   row(run) {
@@ -68,9 +86,12 @@ export class RunList {
     this.current = id;
     $('[aria-current="true"]', this.box)?.setAttribute("aria-current", false);
     const place = this.matching.findIndex((run) => run.id === id);
-    if (place >= this.box.childElementCount) this.extend(place - this.box.childElementCount + PAGE);
-    this.box.children[place]?.setAttribute("aria-current", true);
-    this.box.children[place]?.scrollIntoView({ block: isFirst ? "center" : "nearest" });
+    if (place < 0) return;
+    const isFar = !this.box.children[place - this.first];
+    if (isFar) this.showFrom(Math.max(0, place - PAGE / 2));
+    const row = this.box.children[place - this.first];
+    row.setAttribute("aria-current", true);
+    row.scrollIntoView({ block: isFirst || isFar ? "center" : "nearest" });
   }
 
   neighbour(by) {
