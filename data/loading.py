@@ -135,7 +135,7 @@ def _summarise(
 
 
 def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None) -> Loaded:
-    """With `hold` nothing is stored: each run's row gets `held`, which is `hold(run)`. Archives still unpack in `out`."""
+    """With `hold` nothing is stored: each run's row gets `held`, which is `hold(run)`. Archives unpack in `out`."""
     loaded = Loaded()
     rules = rules_for(inputs)
     run_sources = _list_sources(inputs, out, loaded)

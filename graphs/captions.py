@@ -67,6 +67,7 @@ def _detail(action: Action, step: Step, root: str) -> str:
         for word in action.args
         if word != action.subcommand and resolve(word, action.cwd, root) not in action.paths
     ]
+    words = [word.rpartition("::")[2] for word in words[2 * (words[:1] == ["-m"]) :] if word != "--"]
     own = words[: words.index("|")] if "|" in words else words
     return " ".join(split_arguments(own, _DULL_OPTIONS).operands or words)
 
