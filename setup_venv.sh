@@ -27,6 +27,9 @@ prepare() {
   done
   ((${#missing[@]})) || return 0
   echo "Installing into $venv (a minute or two, once) ..." >&2
+  if [[ " ${missing[*]} " == *" harness "* && -z $("$venv/bin/python" -m pip show torch 2>/dev/null) ]]; then
+    "$venv/bin/python" -m pip install --quiet "$(grep ^torch "$root/requirements.txt")" >&2
+  fi
   (cd "$root" && IFS=, && "$venv/bin/python" -m pip install --quiet -e ".${1:+[$*]}" >&2)
   for part in "${missing[@]}"; do echo "$state" >"$venv/.installed-$part"; done
 }

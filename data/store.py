@@ -7,7 +7,7 @@ for run in Store.open("results").runs():
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -141,6 +141,11 @@ class Store:
         """One at a time. Without `text` a run has no messages and no results, and loads much faster."""
         for batch in _batches(list(self.listed.values())):
             yield from _load(batch, self._folder, text)
+
+    def runs_of(self, run_ids: Set[str]) -> Iterator[Run]:
+        """With their text, in the store's order."""
+        for batch in _batches([entry for entry in self.listed.values() if entry.run_id in run_ids]):
+            yield from _load(batch, self._folder, text=True)
 
     def grading(self, run_id: str) -> Grading:
         entry = self.listed[run_id]

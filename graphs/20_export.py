@@ -9,6 +9,7 @@ The second form reads raw logs, leaves --out alone, and writes output/AGENT/grap
 import argparse
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -64,13 +65,19 @@ def writing() -> Iterator[None]:
         ) from error
 
 
+def safe_name(name: str, width: int = 80, clashes: bool = False) -> str:
+    """A name that had to be changed gets a digest, so that two names never become one."""
+    safe = slug(name, width)
+    return safe if safe == name and not clashes else f"{safe}-{digest(name.encode())[:6]}"
+
+
 def graphectory_layout(args: argparse.Namespace, runs: Sequence[Row]) -> Iterator[tuple[str, Path]]:
     """A task's first run is ID/ID.json. Other attempts, those of earlier exports too, are ID/RUN_ID.json."""
     taken: set[str] = set()
     for run in runs:
         agent = AGENTS.get(args.agent, args.agent) or run["scaffold"]
         model = MODELS.get(args.model, args.model) or run["model"] or run["agent_system"]
-        task = slug(run["task_key"], 200)
+        task = safe_name(run["task_key"], 200)
         folder = args.output_dir / slug(AGENT_FOLDERS.get(agent, agent)) / "graphs" / slug(model) / task
         plain, own = folder / f"{task}.json", folder / f"{run['run_id']}.json"
         is_free = str(plain).casefold() not in taken and owner_of(plain) in (None, run["run_id"]) and not own.exists()
@@ -124,14 +131,8 @@ def export_directly(args: argparse.Namespace) -> bool:
 
 
 def system_folders(systems: set[str]) -> dict[str, str]:
-    """A name that is no file name, or that differs from another only in case, gets a digest."""
-    folded = [system.casefold() for system in systems]
-    return {
-        system: system
-        if system == slug(system) and folded.count(system.casefold()) == 1
-        else f"{slug(system)}-{digest(system.encode())[:6]}"
-        for system in systems
-    }
+    folded = Counter(system.casefold() for system in systems)
+    return {system: safe_name(system, clashes=folded[system.casefold()] > 1) for system in systems}
 
 
 def run(job: Job) -> None:

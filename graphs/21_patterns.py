@@ -35,7 +35,7 @@ MIN_TASKS_EACH = 5  # with a resolved run, and with an unresolved one
 BINS = 20  # of a run's progress
 MAX_DRAWN = 24  # systems, the largest first
 SHOWN = 3  # sequences for each system
-PLAN_MEASURES = ("plan_compliant", "reproduced_first")
+PLAN_MEASURES = ("plan_compliant", "reproduced_first", "validated_last")
 MEASURES = ("total_steps", *METRICS, *PLAN_MEASURES, *ANTI_PATTERNS)
 CONTRAST_COLUMNS = (
     *("agent_system", "measure", "n_resolved", "n_unresolved", "resolved_mean", "unresolved_mean"),
@@ -45,8 +45,8 @@ CONTRAST_COLUMNS = (
 
 def plan_parts(text: str) -> list[str]:
     parts = [part.strip() for part in text.split(",")]
-    if not set(parts) <= set(phase_strings.PLAN_PARTS):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(phase_strings.PLAN_PARTS)}")
+    if not set(parts) <= set(phase_strings.PLAN_PARTS) or len(set(parts)) < len(parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(phase_strings.PLAN_PARTS)}, each once")
     return parts
 
 
@@ -84,6 +84,7 @@ def measure(run: Run, plan: list[str]) -> tuple[dict[str, Any], list[list[float]
         "plan_compliant": int(not broken),
         "plan_violation": broken,
         "reproduced_first": int("R" in fine),
+        "validated_last": int(phase_strings.validated_last(graph)),
         "shortcut_count": turns["LV"],
         "rework_count": turns["VP"],
         "backtrack_count": turns["VL"] + turns["PL"],
@@ -99,46 +100,62 @@ def route_of(phase_string: str) -> str:
 
 
 def as_measures(runs: pd.DataFrame) -> pd.DataFrame:
-    """An anti-pattern is compared by whether a run shows it at all."""
-    return runs[list(MEASURES)].astype(float).assign(**{name: (runs[name] > 0).astype(float) for name in ANTI_PATTERNS})
+    """An anti-pattern is compared by whether a run shows it at all, and a run without loops has no loop length."""
+    values = (
+        runs[list(MEASURES)].astype(float).assign(**{name: (runs[name] > 0).astype(float) for name in ANTI_PATTERNS})
+    )
+    return values.assign(avg_loop_length=values["avg_loop_length"].where(runs["loop_count"] > 0))
+
+
+def lack_of_tasks(runs: pd.DataFrame) -> str:
+    from metrics.resampling import MIN_TASKS
+
+    tasks = [runs["task_key"][runs["resolved"] == label].nunique() for label in (1, 0)]
+    needs = f"{MIN_TASKS} graded tasks, {MIN_TASKS_EACH} with a resolved run and as many with a failed one"
+    enough = min(tasks) >= MIN_TASKS_EACH and runs["task_key"].nunique() >= MIN_TASKS
+    return "" if enough else not_enough(needs, f"{tasks[0]} and {tasks[1]}")
+
+
+def contrast_row(runs: pd.DataFrame, values: pd.Series[float]) -> dict[str, Any]:
+    import numpy as np
+
+    from metrics.contrasts import contrast
+
+    won = runs["resolved"] == 1
+    row: dict[str, Any] = {"n_resolved": won.sum(), "n_unresolved": (~won).sum()}
+    row |= {"resolved_mean": values[won].mean(), "unresolved_mean": values[~won].mean()}
+    lengths = np.column_stack([runs["total_steps"], np.log(runs["total_steps"])])
+    for prefix, covariates in (("", None), ("adjusted_", lengths)):
+        found = contrast(values, won, runs["task_key"], covariates)
+        parts = {
+            "difference": found.difference,
+            "ci_low": found.low,
+            "ci_high": found.high,
+            "p_corrected": found.p_value,
+        }
+        row |= {prefix + name: part[0] for name, part in parts.items()}
+    return row
 
 
 def compare_outcomes(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The contrasts, and a note for each system that has too few runs for them."""
-    import numpy as np
     import pandas as pd
 
-    from metrics.contrasts import contrast
-    from metrics.resampling import MIN_TASKS, holm
+    from metrics.resampling import holm
 
-    tables, notes = [], []
+    rows, notes = [], []
     for system, own in runs.groupby("agent_system"):
         own = own.dropna(subset="resolved")
-        won, values = own["resolved"] == 1, as_measures(own)
-        tasks = own["task_key"][won].nunique(), own["task_key"][~won].nunique()
-        if min(tasks) < MIN_TASKS_EACH or own["task_key"].nunique() < MIN_TASKS:
-            needs = f"{MIN_TASKS} graded tasks, {MIN_TASKS_EACH} with a resolved run and as many with a failed one"
-            notes.append(f"{system}: {not_enough(needs, f'{tasks[0]} and {tasks[1]}')}.")
+        if lack := lack_of_tasks(own):
+            notes.append(f"{system}: {lack}.")
             continue
-        columns: dict[str, Any] = {
-            "agent_system": system,
-            "measure": MEASURES,
-            "n_resolved": won.sum(),
-            "n_unresolved": (~won).sum(),
-        }
-        columns |= {"resolved_mean": values[won].mean().to_numpy(), "unresolved_mean": values[~won].mean().to_numpy()}
-        lengths = np.column_stack([own["total_steps"], np.log(own["total_steps"])])
-        for prefix, covariates in (("", None), ("adjusted_", lengths)):
-            found = contrast(values, won, own["task_key"], covariates)
-            parts = {
-                "difference": found.difference,
-                "ci_low": found.low,
-                "ci_high": found.high,
-                "p_corrected": found.p_value,
-            }
-            columns |= {prefix + name: part for name, part in parts.items()}
-        tables.append(pd.DataFrame(columns))
-    contrasts = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=CONTRAST_COLUMNS)
+        values = as_measures(own)
+        if (own["temporal_edge_count"] == own["total_steps"] - 1).all():  # one finding must not count twice
+            del values["temporal_edge_count"]
+        for name in values:
+            if not lack_of_tasks(defined := own[values[name].notna()]):
+                rows.append({"agent_system": system, "measure": name} | contrast_row(defined, values[name].dropna()))
+    contrasts = pd.DataFrame(rows, columns=CONTRAST_COLUMNS)
     for name in ("p_corrected", "adjusted_p_corrected"):
         contrasts[name] = holm(contrasts[name])
     return contrasts, notes
@@ -149,10 +166,16 @@ def log_overview(job: Job, runs: pd.DataFrame) -> None:
     job.log.heading("Process metrics: the median run")
     job.log.table(
         {"system": system, "runs": len(own)}
-        | {name.removesuffix("_count"): f"{own[name].median():.1f}" for name in METRICS}
+        | {
+            str(name).removesuffix("_count"): f"{value:.1f}".replace("nan", "-")
+            for name, value in as_measures(own)[list(METRICS)].median().items()
+        }
         for system, own in by_system
     )
     job.log.bullets(f"{name}: {meaning}." for name, meaning in METRICS.items())
+    by_system = runs[runs["agent_system"].isin(runs["agent_system"][runs["phase_string"] != ""])].groupby(
+        "agent_system"
+    )
     job.log.heading("Anti-patterns: the share of runs with at least one")
     for names in (list(ANTI_PATTERNS)[:4], list(ANTI_PATTERNS)[4:]):
         job.log.table(
@@ -167,11 +190,15 @@ def log_overview(job: Job, runs: pd.DataFrame) -> None:
             {
                 "system": system,
                 "compliant": percent(own["plan_compliant"].mean()),
-                "ran code before patching": percent(own["reproduced_first"].mean()),
+                "ran code before a patch": percent(own["reproduced_first"].mean()),
+                "and after the last patch": percent(own["validated_last"].mean()),
                 "commonest violation": "".join(f"{name} ({percent(number / len(own))})" for name, number in broken),
             }
         )
     job.log.table(rows)
+    job.log.say(
+        "Reading a test or trying to run one is enough for the plan. For the last patch, the code had to start."
+    )
 
 
 def log_contrasts(job: Job, contrasts: pd.DataFrame, notes: list[str]) -> None:
@@ -185,7 +212,8 @@ def log_contrasts(job: Job, contrasts: pd.DataFrame, notes: list[str]) -> None:
 
     job.log.heading("Resolved against unresolved runs")
     job.log.say(
-        "Means; for the plan and the anti-patterns, shares of runs. Brackets are 95% intervals that respect tasks. "
+        "Resolved minus unresolved, in means; for the plan and the anti-patterns, in shares of runs. Measures that "
+        "are always zero, or defined for too few runs, are left out. Brackets are 95% intervals that respect tasks. "
         f"* marks a difference that holds after Holm's correction for all {contrasts['p_corrected'].count()} tests "
         "of its column. Nearly every measure grows with a run's length, so the last column compares runs of equal "
         "length."

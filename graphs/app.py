@@ -1,6 +1,7 @@
 """The viewer's routes. All of them only read, and only runs that the library lists."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,14 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from data.phases import Phase
-from data.record import Run
+from data.record import Kind, Run
 from graphs import captions
 from graphs.builder import Graph, build_graph
 from graphs.graph_files import caption
 from graphs.library import Library
 from graphs.parting import parting
 from graphs.svg import PHASE_COLOURS, Style, document, draw, figure, legend_for
-from graphs.thoughts import observation_outcome
+from graphs.thoughts import action_text, observation, observation_outcome
 from trajlab.errors import UserError
 from trajlab.text import count, printable
 
@@ -63,8 +64,9 @@ def _flag(request: Request, name: str, default: bool) -> bool:
     return bool(_number(request, name, default, 0, 1))
 
 
-def _style(request: Request) -> Style:
+def _style(request: Request, redundant: Iterable[int]) -> Style:
     return Style(
+        redundant=frozenset(redundant),
         columns=_number(request, "columns", 5, 1, 20),
         verbose=_flag(request, "verbose", True),
         clean_thoughts=_flag(request, "quotes", True),
@@ -92,11 +94,7 @@ def _timeline(graph: Graph) -> list[dict[str, Any]]:
 
 def _texts(run: Run, number: int) -> dict[str, str]:
     step = run.steps[number]
-    texts = {"thought": step.thought, "action": step.command or step.arguments, "observation": step.result or ""}
-    if not step.tool and step.result is None and step.call_message is not None:  # a turn of a conversation
-        answers = run.messages[step.call_message + 1 : step.call_message + 2]
-        texts["observation"] = "".join(answer.text for answer in answers if answer.role == "user")
-    return texts
+    return {"thought": step.thought, "action": action_text(step), "observation": observation(run, step)}
 
 
 def _task(run: Run) -> str:
@@ -122,6 +120,9 @@ class Viewer:
         if run_id not in self._library.listing:
             raise HTTPException(404, "There is no such run here.")
         return self._library.run(run_id)
+
+    def _flags(self, request: Request) -> dict[int, list[dict[str, Any]]]:
+        return self._library.flags().get(request.path_params["run_id"], {})
 
     def _graph(self, request: Request) -> Graph:
         folded, unique_think = _flag(request, "cd", False), _flag(request, "think", False)
@@ -149,20 +150,28 @@ class Viewer:
         return _json({"runs": runs, **about})
 
     def graph(self, request: Request) -> Response:
-        graph, style = self._graph(request), _style(request)
+        graph, style = self._graph(request), _style(request, self._flags(request))
         nodes = [
             {"label": captions.fit(node.label, 80), "steps": list(dict.fromkeys(visit.step for visit in node.visits))}
             for node in graph.nodes
         ]
         legend = document(legend_for(style, _number(request, "width", 1200, 200, 9999)))
-        return _json({"svg": document(draw(graph, style)), "legend": legend, "nodes": nodes, "steps": _timeline(graph)})
+        return _json(
+            {
+                "svg": document(draw(graph, style)),
+                "legend": legend,
+                "nodes": nodes,
+                "steps": _timeline(graph),
+                "redundant": sorted(style.redundant),
+            }
+        )
 
     def figure(self, request: Request) -> Response:
         graph = self._graph(request)
         row = self._library.listing[graph.run.run_id]
         about = caption(row["system"], row["outcome"], row["steps"], self._library.synthetic)
         saved_as = {"Content-Disposition": f'attachment; filename="{graph.run.run_id}.svg"'}
-        style = _style(request)
+        style = _style(request, self._flags(request))
         return Response(
             figure(draw(graph, style), style, row["task"], about), headers=saved_as, media_type=_MEDIA[".svg"]
         )
@@ -175,12 +184,19 @@ class Viewer:
         number = self._step_number(request, run)
         step = run.steps[number]
         actions = [
-            {"kind": action.kind, "status": action.status, "reason": action.reason}
+            {
+                "kind": "call" if action.kind is Kind.UNKNOWN else action.kind,
+                "status": action.status,
+                "reason": action.reason,
+            }
             for action in step.actions
             if action.command != "cd"
         ]
         texts = {name: _shown(text) for name, text in _texts(run, number).items()}
-        return _json({"texts": texts, "actions": actions, "exit_code": step.exit_code, "rejected": step.rejected})
+        flags = self._flags(request).get(number, [])
+        return _json(
+            {"texts": texts, "flags": flags, "actions": actions, "exit_code": step.exit_code, "rejected": step.rejected}
+        )
 
     def whole_text(self, request: Request) -> Response:
         run = self._run(request)
@@ -194,7 +210,11 @@ class Viewer:
         parted, ours, theirs = parting(first, second), _patched(first), _patched(second)
         files = {"both": ours & theirs, "first": ours - theirs, "second": theirs - ours}
         patched = {side: sorted(map(printable, paths)) for side, paths in files.items()}
-        return _json({"shared": parted.shared, "steps": parted.steps, "patched": patched})
+        calls = [
+            "" if number is None else captions.fit(action_text(graph.run.steps[number]), 110)
+            for graph, number in zip((first, second), parted.steps, strict=True)
+        ]
+        return _json({"shared": parted.shared, "steps": parted.steps, "calls": calls, "patched": patched})
 
 
 async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:

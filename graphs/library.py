@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,9 @@ from trajlab.errors import UserError
 from trajlab.tables import read_rows
 
 _KEPT_OPEN = 8
+_FLAGS = "files/redundant_steps.csv"
+
+Flags = dict[str, dict[int, list[dict[str, Any]]]]  # by run and step
 
 
 @dataclass
@@ -27,6 +30,7 @@ class Library:
     run: Callable[[str], Run]
     synthetic: bool
     problems: list[str] = field(default_factory=list)
+    flags: Callable[[], Flags] = dict  # read when the first graph is asked for
 
 
 def _listing(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -45,12 +49,21 @@ def _listing(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     }
 
 
+def _flags(out: Path) -> Flags:
+    """A run's id is a digest of its log, so flags stay true whatever was loaded since."""
+    flags: Flags = {}
+    for row in read_rows(out / _FLAGS) if (out / _FLAGS).is_file() else ():
+        flags.setdefault(row["run_id"], {}).setdefault(row["step"], []).append(row)
+    return flags
+
+
 def of_folder(out: Path) -> Library:
     """Reads the index and runs.csv only. A run's text is read when it is opened."""
     if not (out / manifest.FOLDER).is_dir():
         raise UserError(f"{out} is no output folder of trajlab: name one, or pass raw logs with --trajs PATH")
     store, loaded = Store.open(out), manifest.vouch_for(out, "01_load", "files/runs.csv")
-    return Library(_listing(read_rows(out / "files/runs.csv")), lru_cache(_KEPT_OPEN)(store.run), loaded.synthetic)
+    listing = _listing(read_rows(out / "files/runs.csv"))
+    return Library(listing, lru_cache(_KEPT_OPEN)(store.run), loaded.synthetic, flags=cache(partial(_flags, out)))
 
 
 def of_logs(args: argparse.Namespace) -> Library:

@@ -5,9 +5,9 @@ from typing import Any
 
 from data.actions.editors import line_range
 from data.actions.identity import tool_arguments
-from data.record import Action, Kind, Status, Step
+from data.record import Action, Kind, Run, Status, Step
 from graphs.builder import Graph, Node
-from graphs.thoughts import clean_length, observation_outcome
+from graphs.thoughts import action_text, clean_length, observation, observation_outcome
 
 # Each action of a step repeats the step's text. Past this many characters of repeats, only the first holds it.
 MAX_REPEATED_TEXT = 2_000_000
@@ -59,17 +59,17 @@ def _call(action: Action, step: Step) -> dict[str, Any]:
     return {"tool": action.command, "subcommand": action.subcommand, "command": "", "args": named, "flags": {}}
 
 
-def _texts(number: int, step: Step, holder: Node, node: Node) -> dict[str, Any]:
-    texts = {
-        "step_idx": number,
-        "thought": step.thought,
-        "action": step.command or step.arguments,
-        "observation": step.result or "",
-    }
+def _texts(run: Run, number: int, holder: Node, node: Node) -> dict[str, Any]:
+    step = run.steps[number]
     repeats = (len(step.actions) - 1) * (len(step.thought) + len(step.command) + len(step.result or ""))
     if repeats > MAX_REPEATED_TEXT and node is not holder:
         return {"step_idx": number, "thought": "", "action": "", "observation": "", "text_at": holder.id}
-    return texts
+    return {
+        "step_idx": number,
+        "thought": step.thought,
+        "action": action_text(step),
+        "observation": observation(run, step),
+    }
 
 
 def _nodes(graph: Graph, clean: list[int]) -> list[dict[str, Any]]:
@@ -93,12 +93,15 @@ def _nodes(graph: Graph, clean: list[int]) -> list[dict[str, Any]]:
             "thought_len_raw": len(steps[numbers[-1]].thought),
             "thought_len_clean": clean[numbers[-1]],
             "has_cd": any(visit.after_cd for visit in node.visits),
-            "observation_lengths": [len(steps[number].result or "") for number in numbers],
-            "step_data": [_texts(number, steps[number], graph.nodes[first[number]], node) for number in numbers],
+            "observation_lengths": [len(observation(graph.run, steps[number])) for number in numbers],
+            "step_data": [_texts(graph.run, number, graph.nodes[first[number]], node) for number in numbers],
         }
         if node.index in ended:
             step = steps[ended[node.index]]
-            fields |= {"observation_length": len(step.result or ""), "observation_outcome": observation_outcome(step)}
+            fields |= {
+                "observation_length": len(observation(graph.run, step)),
+                "observation_outcome": observation_outcome(step),
+            }
         nodes.append(fields)
     return nodes
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from data.phases import Phase
-from data.record import Kind
+from data.record import Kind, Status
 from graphs.builder import Graph
 
 # N navigates and R reproduces (both L); P patches; C runs the agent's own checks and T existing tests (both V).
@@ -30,6 +30,17 @@ def fine_letters(graph: Graph) -> str:
         elif visit.phase is Phase.PATCH:
             letters.append("P")
     return "".join(letters)
+
+
+def validated_last(graph: Graph) -> bool:
+    """Whether code really ran after the last patch."""
+    ran = False
+    for visit in reversed(graph.visits):
+        if visit.phase is Phase.PATCH:
+            return ran
+        started = visit.action.status not in (Status.COULD_NOT_RUN, Status.SKIPPED)
+        ran |= started and visit.action.kind in (Kind.TEST, Kind.RUN, Kind.BUILD)
+    return False
 
 
 def coarse(fine: str) -> str:

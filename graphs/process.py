@@ -12,8 +12,8 @@ MAX_CYCLES = 1000  # their number can grow exponentially
 METRICS = {
     "node_count": "distinct actions",
     "temporal_edge_count": "moves from one action to the next, repeats included",
-    "loop_count": "jumps back to an action first taken no later than the one before",
-    "avg_loop_length": "mean actions from a loop's last visit to its return",
+    "loop_count": "jumps back to an earlier action; going on along a known path is no new loop",
+    "avg_loop_length": "mean actions in a loop, among the runs that have one",
     "structural_edge_count": "views that lie directly inside another view",
     "structural_breadth": "most localization views at one depth of the hierarchy",
 }

@@ -43,6 +43,7 @@ class Style:
     clean_thoughts: bool = True
     observations: bool = False
     hats: bool = True  # mark the nodes whose leading `cd` was folded away
+    redundant: frozenset[int] = frozenset()  # steps that a judge flagged
     prefix: str = "g"  # of ids, where one page holds two drawings
 
 
@@ -174,10 +175,17 @@ def _draw_node(group: Element, definitions: Element, graph: Graph, node: Node, h
         _add(group, "text", word, x=NODE_WIDTH / 2, y=height / 2 + 4, text_anchor="middle", font_weight="bold")
     if style.hats and any(visit.after_cd for visit in node.visits):
         _add(group, "polygon", points="5,0 12,-10 19,0", fill=_HAT, class_="hat")
+    if any(visit.step in style.redundant and not visit.is_leading_cd for visit in node.visits):
+        _redundancy_mark(group, NODE_WIDTH - 2, height - 1)
     if node.action.command == "rejected" or any(
         visit.action.status in (Status.FAILED, Status.COULD_NOT_RUN) for visit in node.visits
     ):
         _cross(group, NODE_WIDTH - 2, 1)
+
+
+def _redundancy_mark(parent: Element, x: float, y: float) -> None:
+    _add(parent, "circle", cx=x, cy=y, r=7, fill=_INK, class_="redundant")
+    _add(parent, "path", d=f"M{x - 3.5:g},{y:g}h7", stroke="white", stroke_width=1.8)
 
 
 def _cross(parent: Element, x: float, y: float) -> None:
@@ -204,6 +212,7 @@ def legend_for(style: Style, width: float) -> Drawing:
     entries = [
         *PHASE_COLOURS,
         "failed",
+        *["redundant"] * bool(style.redundant),
         *["after cd"] * style.hats,
         *EDGE_STYLES,
         *[*OUTCOME_COLOURS] * style.observations,
@@ -221,8 +230,8 @@ def legend_for(style: Style, width: float) -> Drawing:
             _arrow(legend, [(x, y + 7), (x + mark, y + 7)], entry, 8, 1.5)
         elif entry in OUTCOME_COLOURS:
             _add(legend, "rect", x=x + 3, y=y + 2, width=10, height=10, fill=OUTCOME_COLOURS[entry])
-        elif entry == "failed":
-            _cross(legend, x + 7, y + 7)
+        elif entry in ("failed", "redundant"):
+            (_cross if entry == "failed" else _redundancy_mark)(legend, x + 7, y + 7)
         elif entry == "after cd":
             _add(legend, "polygon", points=_points((x, y + 12), (x + 7, y + 2), (x + 14, y + 12)), fill=_HAT)
         else:

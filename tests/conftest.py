@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import trajlab
+from tests.helpers import SMALL_MODEL, trajlab
 
 
 @pytest.fixture(scope="session")
@@ -46,3 +46,14 @@ def page(browser):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """Its folder. It is 270 MB, and is downloaded once."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
+    except OSError as error:
+        pytest.skip(f"{SMALL_MODEL} cannot be downloaded: {type(error).__name__}")

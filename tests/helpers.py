@@ -18,6 +18,7 @@ from trajlab.tables import read_table
 
 CHECKOUT = Path(__file__).parent.parent
 RULES = load_rules()
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def trajlab(*arguments):

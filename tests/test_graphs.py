@@ -231,6 +231,12 @@ def test_phase_strings():
     assert (fine, phase_strings.run_lengths(phase_strings.coarse(fine))) == ("NNRPCT", "L3 P V2")
 
 
+def test_validation_counts_only_if_it_started():
+    endings = ("pytest", "cat tests/test_a.py", shell("pytest", "bash: pytest: command not found", 127))
+    graphs = (build_graph(run_of("pytest", edit("a", "b"), ending)) for ending in endings)
+    assert list(map(phase_strings.validated_last, graphs)) == [True, False, False]
+
+
 @pytest.mark.parametrize(
     ("fine", "violation"),
     [

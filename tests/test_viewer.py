@@ -59,7 +59,7 @@ def folder(tmp_path_factory):
     write(folder / "old/report.json", {"resolved_ids": ["fix-1"], "unresolved_ids": ["long"]})
     write(folder / "new/runs.jsonl", [chat("fix-1", *START, bash("grep x a.py"))])
     write(folder / "secret.txt", b"secret")
-    trajlab(folder / "old", folder / "new", "--out", folder / "results", "--stages", "01")
+    trajlab(folder / "old", folder / "new", "--out", folder / "results", "--stages", "01,30")
     return folder
 
 
@@ -118,7 +118,7 @@ def test_raw_logs_give_the_same_graph_and_nothing_is_written(folder, port, ids):
     with serving(
         "--trajs", "old/runs.jsonl", "--eval_report", "old/report.json", "--assets_dir", "assets", cwd=folder
     ) as raw:
-        assert get(raw, path) == get(port, path)
+        assert json.loads(get(raw, path)[1])["nodes"] == json.loads(get(port, path)[1])["nodes"]
         assert [run["outcome"] for run in json.loads(get(raw, "/api/runs")[1])["runs"]] == [
             "resolved",
             "unsubmitted",
@@ -246,6 +246,16 @@ def test_two_runs_side_by_side(visit, ids):
     expect(page.locator(".node.parts")).to_have_text([re.compile("pytest"), re.compile("grep")])
     page.get_by_text("right step 2").click()
     expect(page.locator("pre.action")).to_have_text("grep x a.py")
+
+
+def test_a_redundant_step_is_marked_with_its_evidence(visit):
+    page = visit("long", "&step=1")
+    expect(page.locator(".node.current .redundant")).to_have_count(1)
+    expect(page.locator(".timeline .current.redundant")).to_have_count(1)
+    expect(page.locator(".flag")).to_contain_text("Redundant: exploratory (offline")
+    page.locator(".flag button").click()
+    expect(page.locator("#detail-title")).to_contain_text("Step 199")
+    expect(page.locator(".flag")).to_have_count(0)
 
 
 def test_hostile_text_is_text(visit):

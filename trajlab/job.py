@@ -39,6 +39,7 @@ class Job:
         self.out: Path = args.out
         self.log = Log()
         self.manifest = manifest.Manifest(stage.name, dict(vars(args)), getattr(args, "seed", None))
+        self.discarded = False
         self._scratch = scratch
         self._after_commit: list[Callable[[], None]] = []
 
@@ -102,6 +103,10 @@ class Job:
         """Say it in the log, and again in the summary that ends a run."""
         self.log.say(sentence)
         self.manifest.findings.append(sentence)
+
+    def discard(self) -> None:
+        """For a dry run: the last results, log and manifest stay as they are."""
+        self.discarded = True
 
     def after_commit(self, tidy: Callable[[], None]) -> None:
         self._after_commit.append(tidy)

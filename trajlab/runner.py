@@ -107,7 +107,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         manifests = []
         for stage, stage_args in plan(args):
             started = time.monotonic()
-            manifests.append(stage.execute(stage_args))
+            if not (manifest := stage.execute(stage_args)):  # a dry run, after which nothing can follow
+                return
+            manifests.append(manifest)
             state = "not enough data" if manifests[-1].lacking else "done"
             print(f"{stage.name:<18} {state} ({time.monotonic() - started:.1f} s)", flush=True)
         print(summary(manifests, args.out))

@@ -88,7 +88,8 @@ class Stage:
             self.add_arguments(parser)
         return parser
 
-    def execute(self, args: argparse.Namespace) -> Manifest:
+    def execute(self, args: argparse.Namespace) -> Manifest | None:
+        """None after a dry run."""
         with claim(args.out) as scratch:
             job = Job(self, args, scratch)
             try:
@@ -96,6 +97,8 @@ class Stage:
             except NotEnoughData as reason:
                 job.manifest.lacking = str(reason)
                 job.log.say(f"Stopped here: {reason}.")
+            if job.discarded:
+                return None
             title = f"{self.name}: {self.description.splitlines()[0]}"
             banner = "SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.\n\n"
             job.commit(f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}")
@@ -107,5 +110,5 @@ class Stage:
             args = self.parser().parse_intermixed_args()
             if direct and direct(args):
                 return
-            self.execute(args)
-            print((args.out / f"{self.name}.txt").read_text(encoding="utf-8"), end="")
+            if self.execute(args):
+                print((args.out / f"{self.name}.txt").read_text(encoding="utf-8"), end="")

@@ -34,6 +34,7 @@ class _History:
 
     def __init__(self, messages: list[Any], transcript: Transcript) -> None:
         self._messages, self._transcript, self._next = messages, transcript, 0
+        self.is_logged = bool(messages)
         self.has_actions = any(_is_reply(message) and "action" in message for message in messages)
 
     def copy_until_reply(self, step: Step | None) -> None:
@@ -67,7 +68,7 @@ def _add_step(transcript: Transcript, history: _History, entry: Any, following: 
     step.by_scaffold = following is None and thought.startswith(_CLOSING)
     # A blocked command is logged with its text, but gets no output and no place in the history.
     blocked = history.has_actions and not observation and following is not None
-    step.executed = not step.by_scaffold and not (position is None and (blocked or not action))
+    step.executed = not step.by_scaffold and not (position is None and (blocked or (not action and history.is_logged)))
     if step.rejected:
         rebuke = dig(following, "query", -1)
         if dig(rebuke, "message_type") == "user":

@@ -59,7 +59,7 @@ export class Detail {
     const path = `runs/${pane.run.id}/steps/${number}`;
     const step = await this.fetch(path);
     if (!step) return;
-    const parts = [facts(step, steps[number].phase, pane.colours)];
+    const parts = [facts(step, steps[number].phase, pane.colours), ...step.flags.map((flag) => verdict(flag, go))];
     for (const [name, { text, cut }] of Object.entries(step.texts)) {
       parts.push(element("h3", "", name), element("pre", name, text));
       if (cut) parts.push(Object.assign(element("a", "", `The whole ${name}`), { href: `/api/${path}/${name}`, target: "_blank" }));
@@ -78,5 +78,15 @@ function facts(step, phase, colours) {
   for (const [text, status] of endings) line.append(element("span", `badge ${status}`, text));
   if (step.rejected) line.append(element("span", "badge failed", "rejected by the scaffold"));
   if (step.exit_code !== null) line.append(element("span", "badge", `exit ${step.exit_code}`));
+  return line;
+}
+
+function verdict({ step, judge, category, confidence, evidence, reason }, go) {
+  const line = element("p", "flag");
+  line.append(element("b", "", `Redundant: ${category}`), ` (${judge}${confidence === null ? "" : `, ${confidence}`}). ${reason}`);
+  if (evidence !== null && evidence !== step) {
+    line.append(element("button", "", `step ${evidence}`));
+    line.lastChild.addEventListener("click", () => go(evidence, null));
+  }
   return line;
 }

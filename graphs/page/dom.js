@@ -18,4 +18,5 @@ export async function api(path) {
 }
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const systemOf = (run) => run.system + (run.attempt > 1 ? ` #${run.attempt}` : "");
+export const attemptOf = (run) => (run.attempt > 1 ? ` #${run.attempt}` : "");
+export const systemOf = (run) => run.system + attemptOf(run);

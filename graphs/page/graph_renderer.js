@@ -76,6 +76,7 @@ export class Pane {
       cells.append(cell);
     });
     this.timeline.replaceChildren(cells);
+    for (const number of this.graph.redundant) this.timeline.children[number]?.classList.add("redundant");
     this.timeline.classList.toggle("roomy", room > 5);
     this.timeline.setAttribute("aria-valuemax", steps.length - 1);
   }

@@ -27,7 +27,7 @@ const UNSELECTED = { step: null, node: null, side: null };
 const close = () => go({ ...UNSELECTED, step: "none" });
 const openRun = (run) => go({ run, versus: null, ...UNSELECTED, step: address().get("step") === "none" ? "none" : null });
 const openStep = (pane, step, node = null) => go({ step, node, side: pane.index || null });
-const activePane = () => panes[address().get("side")] ?? panes[0];
+const activePane = () => panes[Number(address().get("side"))] ?? panes[0];
 
 function setPanes(number) {
   const on = { step: openStep, task: (pane) => openStep(pane, "task"), versus: (id) => go({ versus: id || null, ...UNSELECTED }) };
@@ -42,7 +42,7 @@ async function showParting([first, second]) {
   const path = `runs/${first.id}/versus/${second.id}`;
   if (comparison?.path !== path) comparison = { path, request: api(path) };
   const mine = comparison;
-  const { shared, steps, patched } = await mine.request;
+  const { shared, steps, calls, patched } = await mine.request;
   if (mine !== comparison || panes.length < 2) return;
   const parts = [element("b", "", shared ? `The same for ${count(shared, "action")}. ` : "Different from the first action. ")];
   if (steps.every((step) => step === null)) parts.push("They never part. ");
@@ -58,7 +58,9 @@ async function showParting([first, second]) {
   const names = (paths) => paths.slice(0, 3).map((file) => file.split("/").at(-1)).join(", ") + (paths[3] ? ` +${paths.length - 3}` : "");
   const sides = { both: "Both patch", first: "Only the left:", second: "Only the right:" };
   for (const [side, words] of Object.entries(sides)) if (patched[side].length) parts.push(` ${words} ${names(patched[side])}.`);
-  $("#parting").replaceChildren(...parts);
+  const pair = element("span", "calls");
+  pair.append(...calls.map((call) => element("code", "", call)));
+  $("#parting").replaceChildren(...parts, pair);
   panes.forEach((pane, side) => pane.mark("parts", steps[side]));
   if (!mine.revealed && !address().has("step")) panes.forEach((pane, side) => pane.reveal(steps[side], "nearest"));
   mine.revealed = true;

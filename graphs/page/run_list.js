@@ -1,5 +1,5 @@
 // The sidebar's list, with its search and filters.
-import { $, count, element, systemOf } from "./dom.js";
+import { $, attemptOf, count, element, systemOf } from "./dom.js";
 
 const PAGE = 150; // rows are added as the list scrolls, so that 10,000 runs open at once
 
@@ -14,6 +14,10 @@ export class RunList {
       $("#system").append(new Option(system, system));
     }
     for (const id of ["#search", "#system", "#outcome"]) $(id).addEventListener("input", () => this.filter());
+    // A menu that was used with the mouse gives the keys back.
+    for (const menu of document.querySelectorAll("#filters select")) {
+      menu.addEventListener("pointerdown", () => menu.addEventListener("change", () => menu.blur(), { once: true }));
+    }
     $("#search").addEventListener("keydown", (event) => {
       if (event.key === "Enter" && this.matching.length) open(this.matching[0].id);
       if (event.key === "Enter" || event.key === "Escape") event.target.blur();
@@ -35,7 +39,7 @@ export class RunList {
         words.every((word) => run.task.toLowerCase().includes(word) || word === run.id.toLowerCase()),
     );
     const shown = this.matching.length < this.runs.length ? `${this.matching.length.toLocaleString("en")} of ` : "";
-    const skipped = this.skipped ? `; ${this.skipped} files or lines skipped` : "";
+    const skipped = this.skipped ? `; ${count(this.skipped, "input")} skipped` : "";
     $("#count").textContent = shown + count(this.runs.length, "run") + skipped;
     this.showFrom(0);
   }
@@ -67,7 +71,7 @@ export class RunList {
   row(run) {
     const row = element("a", "run");
     const about = element("span", "about");
-    about.append(element("span", "system", systemOf(run)), `· ${count(run.steps, "step")}`);
+    about.append(element("span", "system", run.system), `${attemptOf(run)} · ${count(run.steps, "step")}`);
     row.append(element("span", "task", run.task), about, element("span", `badge ${run.outcome}`, run.outcome));
     row.href = `#run=${run.id}`;
     row.title = `${run.task}\n${systemOf(run)}`;

@@ -1,0 +1,146 @@
+"""The offline detector."""
+
+import json
+import re
+
+import pytest
+
+from data.actions.interpret import named_arguments
+from data.store import Store
+from judge.offline import detect
+from judge.stand_ins import STATE_CHANGING
+from tests.helpers import CHECKOUT, bash, chat, read_run, run_of, shell, table, trajlab, write
+
+TEXT = "".join(f"line_{number} = {number}\n" for number in range(1, 21))
+CAT, FIX = shell("cat a.py", TEXT), "sed -i s/1/2/ a.py"
+PART = "".join(TEXT.splitlines(keepends=True)[4:8])
+PASSED, FAILED = shell("pytest", "3 passed in 0.11s"), shell("pytest", "1 failed in 0.12s", 1)
+
+
+def flags(run):
+    return {flag.step: (flag.category, flag.evidence) for flag in detect(run).flags}
+
+
+def coding(*steps):
+    return flags(run_of(*steps, FIX))
+
+
+@pytest.mark.parametrize(
+    ("steps", "found"),
+    [
+        ([CAT, shell("cd /testbed && cat /testbed/a.py", TEXT)], {1: ("duplicated", 0)}),
+        ([CAT, shell("sed -n 5,8p a.py", PART)], {1: ("duplicated", 0)}),
+        ([CAT, shell("tail -n +5 a.py | head -4", PART)], {1: ("duplicated", 0)}),
+        ([CAT, "sed -i s/x/y/ b.py", PASSED, CAT], {3: ("duplicated", 0)}),
+        ([PASSED, shell("pytest", "3 passed in 0.57s")], {1: ("duplicated", 0)}),
+        ([shell("pip install x", "Connection reset by peer", 1), "sleep 5", "pip install x"], {0: ("abnormal", 2)}),
+        ([FAILED, PASSED], {0: ("abnormal", 1)}),
+        ([shell("cat b.py", "cat: b.py: No such file or directory", 1)], {0: ("incorrect", 0)}),
+        ([shell("cat docs/notes.py", "def far_away(): pass"), CAT], {0: ("exploratory", 2)}),
+        ([shell("grep -rn unheard_of .", "", 1), CAT], {0: ("exploratory", 2)}),
+    ],
+)
+def test_redundant_coding_steps(steps, found):
+    assert coding(*steps) == found
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        *(
+            [CAT, change, CAT]
+            for change in (FIX, "pip install x", "git stash", "git checkout v2", "./regenerate", "sleep 9")
+        ),
+        [PASSED, "sed -i s/x/y/ b.py", PASSED],
+        [CAT, shell("cat a.py", TEXT.replace("= 7", "= 8"))],
+        [shell("sed -n 5,8p a.py", PART), CAT],
+        [CAT, shell("cat -n a.py", "".join(f"{n:6}\t{line}\n" for n, line in enumerate(TEXT.splitlines(), 1)))],
+        [FAILED, FIX, PASSED],
+        ["sed -i 5d a.py", "sed -i 5d a.py"],
+        [
+            shell("python r.py", "ModuleNotFoundError: No module named 'x'", 1),
+            "pip install x",
+            shell("python r.py", "ok"),
+        ],
+        [shell("grep -rl limit .", "a.py"), CAT],
+        [shell("cat util.py", "def safe_div(): pass"), "sed -i s/div/safe_div/ a.py"],
+    ],
+)
+def test_needed_coding_steps(steps):
+    assert coding(*steps) == {}
+
+
+@pytest.fixture
+def talk(tmp_path):
+    def talk(*calls, answer="All done."):
+        return flags(read_run(write(tmp_path / "c.json", chat("c", *calls, {"role": "assistant", "content": answer}))))
+
+    return talk
+
+
+SHELF = "listLoans", {"member": "M204"}, '{"loans": ["BK11", "BK52"]}'
+BOOK = "getBook", {"id": "BK11"}, '{"title": "Tides", "due": "2031-02-03"}'
+OTHER = "getBook", {"id": "BK52"}, '{"title": "Moss", "due": "2031-05-06"}'
+RENEW = "update_loan", {"id": "BK11", "weeks": 2}, '{"ok": true}'
+
+
+def test_conversations_of_any_domain(talk):
+    assert talk(SHELF, BOOK, OTHER, RENEW) == {2: ("exploratory", 4)}
+    assert talk(SHELF, BOOK, OTHER, RENEW, answer="Renewed. Moss is due later.") == {}
+    assert talk(SHELF, BOOK, BOOK, RENEW) == {2: ("duplicated", 1)}
+    assert talk(SHELF, BOOK, RENEW, BOOK) == {}
+    assert talk(SHELF, (*BOOK[:2], "Error: timed out"), BOOK, RENEW) == {1: ("abnormal", 2)}
+    assert talk(SHELF, ("update_loan", {"id": "BK11"}, '{"error": "weeks is missing"}'), RENEW) == {1: ("incorrect", 2)}
+    assert talk(SHELF, ("getBook", {"id": "ZZ99"}, "[]"), RENEW) == {1: ("incorrect", 1)}
+    assert talk(SHELF, (*RENEW[:2], '{"error": null}')) == {}
+    assert talk(("get_weather", {"city": "北京"}, "多云转晴"), answer="今天多云。") == {}
+
+
+def test_a_lookup_that_supplies_a_later_call_is_never_flagged_on_real_runs(real_data, tmp_path):
+    trajlab(real_data / "tau", "--out", tmp_path, "--stages", "01")
+    suppliers = 0
+    for run in Store.open(tmp_path).runs():
+        flagged = flags(run)
+        for number, step in enumerate(run.steps):
+            if step.tool in STATE_CHANGING and number not in flagged:
+                for value in re.findall(r'"([\w#]*\d[\w#]{3,})"', json.dumps(named_arguments(step))):
+                    first = next((index for index, message in enumerate(run.messages) if value in message.text), None)
+                    for source, lookup in enumerate(run.steps[:number]):
+                        if (
+                            lookup.result_message == first
+                            and lookup.tool
+                            and not lookup.is_error
+                            and value not in lookup.arguments
+                        ):
+                            suppliers += 1
+                            assert source not in flagged, (run.run_id, source, value)
+    assert suppliers > 500
+
+
+@pytest.mark.parametrize("pattern", ["tau/tau2-bench/gpt-4.1_[ar]*", "runs/[os]*"])
+def test_the_stand_ins_on_real_runs(real_data, tmp_path, pattern):
+    trajlab(*sorted(real_data.glob(pattern)), "--out", tmp_path, "--stages", "01,30,31")
+    rows = table(tmp_path, "detector_stand_ins")
+    assert (rows[rows["counts"].str.startswith("found")].groupby("measure")["rate"].mean() >= 0.85).sum() == 3
+    needed = rows.query("counts == 'wrongly flagged' and measure != 'reference_changes'")
+    assert needed["hits"].sum() <= 0.02 * needed["n"].sum()
+    if "tau" in pattern:
+        changes = rows.query("measure == 'reference_changes'")
+        assert changes["n"].sum() == 63
+        assert changes["hits"].sum() <= 3
+
+
+def test_the_detector_names_no_domain():
+    for name in ("offline", "calls", "words", "repeats", "lookups"):
+        assert not re.search(
+            "airline|retail|telecom|reservation|flight|grading", (CHECKOUT / f"judge/{name}.py").read_text()
+        )
+
+
+def test_the_demos_loops_are_found(demo_out):
+    waste = table(demo_out, "waste").query("category == 'duplicated'").set_index("agent_system")["steps_share"]
+    assert waste["looping"] > 0.3 > 0.02 > waste["steady"]
+
+
+def test_plain_chat_with_a_shell(talk):
+    assert talk(bash("cat a.py", TEXT), bash("cat a.py", TEXT), bash(FIX)) == {1: ("duplicated", 0)}

@@ -1,0 +1,76 @@
+"""The whole LLM path against a real server. Its model is too small to judge: this proves transport, not quality."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import SMALL_MODEL, chat, log, table, trajlab, write
+
+
+def is_up(port):
+    try:
+        return urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status == 200
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def address(small_model, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        SMALL_MODEL,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--device",
+        "cpu",
+    ]
+    with (tmp_path / "server.log").open("w") as said:
+        server = subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=said, stderr=said)
+    try:
+        deadline = time.monotonic() + 180
+        while not is_up(port):
+            assert server.poll() is None and time.monotonic() < deadline, (tmp_path / "server.log").read_text()
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()
+
+
+def test_transformers_serve(address, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    out, look = tmp_path / "out", ("get_seat", {"id": "AB12"}, "SE88")
+    settings = (
+        "strategy=window_one",
+        f"model={SMALL_MODEL}",
+        f"base-url={address}",
+        "max-reply-tokens=24",
+        "concurrency=1",
+    )
+    options = [
+        "--out",
+        out,
+        "--stages",
+        "01,30",
+        *(word for setting in settings for word in ("--set", f"30:{setting}")),
+    ]
+    trajlab(write(tmp_path / "in.json", chat("t", look, look)), *options)
+    assert "2 requests answered" in log(out, "30")
+    assert [bool(json.loads(file.read_text())["reply"]) for file in (out / "judgements/cache").rglob("*.json")] == [
+        True
+    ] * 2
+    assert table(out, "judged_runs")["calls"].tolist() == [2]
+    trajlab(*options)
+    assert "2 cached" in log(out, "30")
