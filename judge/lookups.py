@@ -16,6 +16,7 @@ from judge.words import code_words, is_id, is_name, values
 Happening = Call | Done | Said  # Done is a step that is no candidate
 
 _FEW = 12  # values in a result, which then has no room for chance matches
+_STATUS = 5  # values in a result that is a bare status, whose words need not be new
 _NEAR = 3  # calls, within which a plain word is taken to come from the lookup
 _NOTHING = re.compile(r"\W*(?:no \w+(?: found)?|none|null|not found|0 results)?\W*", re.IGNORECASE)
 _QUOTE = re.compile(r"`([^`\n]{6,200})`")
@@ -85,7 +86,7 @@ class _ToolUses:
         reply = self.next_said[now]
         if len(news & reply) >= (1 if len(shown) <= _FEW else 2) or len(said) >= max(3, len(news) / 3):
             return 0.2
-        if any(map(is_id, asked & reply)) or (len(shown) <= _FEW and (shown - asked) & reply):
+        if any(map(is_id, asked & reply)) or (len(shown) <= _STATUS and (shown - asked) & reply):
             return 0.4  # the reply is about it, in other words
         if not news and asked and asked <= reply:
             return 0.4

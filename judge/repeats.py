@@ -133,10 +133,12 @@ def _own_fault(call: Call) -> tuple[float, str]:
         return (0.6, "it failed, and no retry worked") if call.passing else (0.8, "the tool refused it")
     if not failures or any(action.status is Status.OK for action in call.actions):  # a part of it did its job
         return 0, ""
+    # `rm a b` may have done half its job, and `ls a` may be a question.
+    in_doubt = any(len(action.paths) > 1 or action.command == "ls" for action in failures)
     if all(action.kind in (Kind.VIEW, Kind.SEARCH, Kind.HOUSEKEEPING, Kind.VCS) for action in failures):
-        return 0.8, "the command failed"
+        return 0.6 if in_doubt else 0.8, "the command failed"
     if all(action.kind is Kind.EDIT and action.subcommand != "writes" for action in failures):
-        return 0.85, "the edit was refused"
+        return 0.6 if in_doubt else 0.85, "the edit was refused"
     if any(action.reason in ("shell_syntax", "command_not_found", "unknown_subcommand") for action in failures):
         return 0.75, "the command could not be run"
     tail = call.result[-1500:]
