@@ -3,4 +3,8 @@
 set -euo pipefail
 source "$(dirname "$0")/setup_venv.sh"
 prepare
+if [[ " $* " == *" --stages"* ]]; then
+  extras=$("$venv/bin/python" -P -c 'from trajlab.runner import print_extras; print_extras()' "$@")
+  prepare $extras
+fi
 exec "$venv/bin/trajlab" "$@"

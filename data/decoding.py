@@ -14,6 +14,7 @@ import orjson
 
 from data import limits
 from data.limits import Unreadable
+from trajlab.errors import UserError
 from trajlab.text import encodable
 
 LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ - ")  # of Python's logging
@@ -192,3 +193,21 @@ def text_entries(stream: BinaryIO, file: Path, size: int = 0) -> Iterator[Entry]
         raise Unreadable("undecodable: binary data, not text")
     else:
         yield Entry(Text(b"".join(consumed), stream), file)
+
+
+def read_json(file: Path) -> Any:
+    """A file that the user names in an option: one value, or a list of the values on its lines."""
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(4)
+            stream.seek(0)
+            raw = as_utf8(stream, head).read()
+        return (
+            [parse_json(line) for line in raw.splitlines() if line.strip()]
+            if file.suffix == ".jsonl"
+            else parse_json(raw)
+        )
+    except OSError as error:
+        raise UserError(f"cannot read {file} ({error.strerror}): name a file that exists") from error
+    except Unreadable as error:
+        raise UserError(f"cannot read {file} ({error}): mend or replace it") from error

@@ -14,7 +14,10 @@ from trajlab.stage import WORK_FOLDER
 
 UNPACKED = "store/unpacked"
 _SMALLEST_ARCHIVE = 200
-_OUTPUTS = re.compile(rf"{re.escape(WORK_FOLDER)}|store|files|figures|manifests|demo_corpus|\d\d_\w+\.txt")
+_OUTPUTS = re.compile(
+    rf"{re.escape(WORK_FOLDER)}|store|files|figures|manifests|demo_corpus|\d\d_\w+\.txt"
+    r"|graphs|judgements|captures|probes|predictions|report\.html"
+)
 _SIDE_FOLDERS = frozenset({".git", ".hg", ".svn", "__pycache__", "__MACOSX", ".ipynb_checkpoints"})
 # Names excuse a file only once its content has proved to be no log.
 _SIDE_NAMES = re.compile(

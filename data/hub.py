@@ -20,7 +20,7 @@ TIMEOUT_SECONDS = 10
 _DONE = "README.txt"
 
 
-def _open(name: str, split: str) -> Any:
+def open_split(name: str, split: str) -> Any:
     """The split, memory-mapped from the cache of `datasets`."""
     try:
         from huggingface_hub import HfApi, constants
@@ -69,7 +69,7 @@ def fetch(spec: str, hub_folder: Path) -> Path:
     name, _, split = spec.partition(":")
     folder = hub_folder / slug(name, 150) / slug(Path(name).name + f"-{split}" * bool(split))
     if not (folder / _DONE).is_file():
-        dataset = _open(name, split)
+        dataset = open_split(name, split)
         folder.mkdir(parents=True, exist_ok=True)
         _copy(dataset, range(len(dataset)), folder)
         (folder / _DONE).write_text(f"The rows of {spec}. Delete this folder to fetch them again.\n")
@@ -80,7 +80,7 @@ def fetch_sample(hub_folder: Path) -> Path:
     """A folder for each model, which names its system."""
     folder = hub_folder / "sample"
     if not (folder / _DONE).is_file():
-        smith, nebius = _open(SMITH, SMITH_SPLIT), _open(NEBIUS, "train")
+        smith, nebius = open_split(SMITH, SMITH_SPLIT), open_split(NEBIUS, "train")
         for model, rows in _rows_by_model(list(smith["model"]), _sample(range(len(smith)), SMITH_ROWS)).items():
             _copy(smith, rows, folder / slug(model))
         models = list(nebius["model_name"])

@@ -22,12 +22,11 @@ from data.store import INDEX, Store
 from graphs.graph_files import Row, body_of, owner_of, set_aside, status_of, take_back, write_files
 from graphs.svg import Style
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
-from trajlab.files import digest
 from trajlab.input_arguments import add_trajs_arguments
 from trajlab.job import Job
 from trajlab.stage import Stage
 from trajlab.tables import read_rows
-from trajlab.text import count, printable, slug
+from trajlab.text import count, printable, safe_name, slug
 
 FOLDER = "graphs/"
 MODELS = {"dsk-v3": "deepseek-v3", "dsk-r1": "deepseek-r1-0528", "dev": "devstral-small", "cld-4": "claude-sonnet-4"}
@@ -63,12 +62,6 @@ def writing() -> Iterator[None]:
         raise UserError(
             f"cannot write {error.filename or 'the graphs'} ({error.strerror}): choose another folder"
         ) from error
-
-
-def safe_name(name: str, width: int = 80, clashes: bool = False) -> str:
-    """A name that had to be changed gets a digest, so that two names never become one."""
-    safe = slug(name, width)
-    return safe if safe == name and not clashes else f"{safe}-{digest(name.encode())[:6]}"
 
 
 def graphectory_layout(args: argparse.Namespace, runs: Sequence[Row]) -> Iterator[tuple[str, Path]]:

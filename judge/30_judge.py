@@ -244,6 +244,8 @@ def run(job: Job) -> None:
     write_judgements(job, list(ledger.everything(job.out)))
     if not judgements:
         raise NotEnoughData(not_enough("a run whose log holds all its calls", "none"))
+    if args.model and args.strategy == ledger.OFFLINE:
+        job.finding(f"{args.model} was not asked: the strategy is offline. Choose another with --strategy.")
     log_verdicts(job, judge, judgements, groups)
 
 

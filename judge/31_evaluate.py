@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from data.events import positions
 from data.store import INDEX, Store
 from judge import benchmark, ledger
 from judge.benchmark import Prediction, Trajectory
-from judge.events import positions
 from judge.labels import Labels, astray, join, read_labels
 from judge.tables import COVERAGE, FLAGS, read_judgements
 from judge.verdicts import Category
@@ -176,7 +176,8 @@ def against_labels(job: Job, judge: str) -> None:
         f"without any verdict, and {sum(len(case.unjudged) for case in scored):,} unjudged indices of the others. "
         f"{sum(astray(labels, one) for _, labels, one, _ in labelled):,} labelled indices are no call of "
         f"the agent, "
-        "and count as missed."
+        "and count as missed. "
+        f"{sum(not kind for case in scored for kind in case.gold.values()):,} have none of the four types."
     )
     if len(by_domain) > 1 or job.args.domain == "all":
         by_domain = {name: cases for name, cases in by_domain.items() if name != "all"} | {"all": pooled}

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 CONFIDENT = 0.8
 WORST = 10
 REDUNDANT, REJECTED, UNJUDGED = "all redundant", "rejected turns", "unjudged"
-LINES = (*map(str, Category), REDUNDANT, REJECTED, UNJUDGED)
+LINES = (*map(str, Category), REDUNDANT, REJECTED)
 UNITS = ("steps", "tokens", "cost")
 MAX_DRAWN = 40  # systems
 
@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-confidence", type=share_of_one, default=CONFIDENT, metavar="C", help="for --prune; default: %(default)s"
     )
+    parser.add_argument("--as-logged", action="store_true", help="for --prune: commands written as text stay text")
     add_seed(parser, 0)
 
 
@@ -66,7 +67,8 @@ def waste_of(run: Run, judgement: Judgement) -> dict[str, Any]:
     costs = step_costs(run)
     members = {line: [flag.step for flag in judgement.flags if line in (flag.category, REDUNDANT)] for line in LINES}
     members[REJECTED] = [number for number, step in enumerate(run.steps) if step.rejected]
-    members[UNJUDGED], members["total"] = judgement.unjudged, list(range(len(run.steps)))
+    # A call without a verdict is neither redundant nor needed, so it is in no total.
+    members[UNJUDGED], members["total"] = judgement.unjudged, sorted({*range(len(run.steps))} - {*judgement.unjudged})
     row: dict[str, Any] = {"run_id": run.run_id, "agent_system": run.agent_system, "task_key": run.task_key}
     for line, steps in members.items():
         for unit, amounts in zip(UNITS, ([1] * len(run.steps), costs.tokens, costs.cost), strict=True):
@@ -177,21 +179,38 @@ def draw(job: Job, judge: str, rows: list[dict[str, Any]]) -> None:
     job.write_figure("waste.png", figure)
 
 
-def pruned_line(run: Run, verdict: tuple[list[Flag], bool | None], least: float) -> tuple[bytes, int]:
+def pruned_line(
+    run: Run, verdict: tuple[list[Flag], bool | None], least: float, as_logged: bool
+) -> tuple[bytes, int, bool]:
     flags, resolved = verdict
     dropped = {flag.step for flag in flags if flag.confidence is not None and flag.confidence >= least}
-    about = {"instance_id": run.instance_id, "run_id": run.run_id, "model": run.model, "resolved": resolved}
-    line = {"messages": chat_messages(run, dropped), **about, "domain": run.domain, "pruned_steps": sorted(dropped)}
-    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE), len(dropped)
+    about = {
+        "instance_id": run.instance_id,
+        "run_id": run.run_id,
+        "model": run.model,
+        "agent_system": run.agent_system,
+        "resolved": resolved,
+    }
+    messages = chat_messages(run, dropped, as_logged)
+    line = {"messages": messages, **about, "domain": run.domain, "pruned_steps": sorted(dropped)}
+    return (
+        orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE),
+        len(dropped),
+        any(message["role"] == "user" for message in messages),
+    )
 
 
 def prune(job: Job, store: Store, judged: dict[str, Judgement]) -> None:
     verdicts = {run_id: (one.flags, store.listed[run_id].resolved) for run_id, one in judged.items()}
-    least, dropped = job.args.min_confidence, 0
+    least, dropped, taskless = job.args.min_confidence, 0, 0
     with job.output("pruned.jsonl").open("wb") as stream:
-        for line, number in store.map_pairs(pruned_line, verdicts, least, workers=job.args.workers, label="pruning"):
+        for line, number, has_task in store.map_pairs(
+            pruned_line, verdicts, least, job.args.as_logged, workers=job.args.workers, label="pruning"
+        ):
             stream.write(line)
-            dropped += number
+            dropped, taskless = dropped + number, taskless + (not has_task)
+    if taskless:
+        job.finding(f"{count(taskless, 'pruned run')} have no user message, since their logs omit the task.")
     job.finding(
         f"files/pruned.jsonl has {count(len(judged), 'run')} without their rejected turns and {count(dropped, 'call')} "
         f"flagged with a confidence of {least} or more. Failed runs are among them: filter on `resolved`."
@@ -208,6 +227,8 @@ def run(job: Job) -> None:
     if judge not in judges:
         raise UserError(f"the judge {judge!r} has not run here: use --judge {' or '.join(judges)}")
     judged = {run_id: one for run_id, one in judges[judge].items() if run_id in store.listed}
+    unjudged = sum(len(one.unjudged) for one in judged.values())
+    judged = {run_id: one for run_id, one in judged.items() if len(one.unjudged) < max(one.calls, 1)}
     if not judged:
         raise NotEnoughData(not_enough(f"a loaded run that {judge} has judged", "none"))
     runs = pd.DataFrame(store.map_pairs(waste_of, judged, workers=job.args.workers, label="waste"))
@@ -222,6 +243,10 @@ def run(job: Job) -> None:
         f"{shares[1]} of their "
         f"tokens{' (partly estimated)' * bool(runs['tokens_estimated'].any())}."
     )
+    if unjudged:
+        job.finding(
+            f"{count(unjudged, 'call')} without a verdict are in no share, and runs without any verdict are left out."
+        )
     if others := [name for name in judges if name != judge]:
         job.log.say(f"For another judge, use --judge {' or '.join(others)}.")
     log_waste(job, rows, runs)

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from data.actions.tool_rules import load_rules
-from data.decoding import Entry, as_utf8, parse_json
+from data.decoding import Entry, read_json
+from data.events import is_candidate, positions
 from data.found import FoundRun
-from data.limits import Unreadable
 from data.readers.registry import READERS
 from data.readers.tau import split_second
 from data.reading import read_runs
 from data.record import Grading, Run
-from judge.events import is_candidate, positions
 from judge.ledger import OFFLINE
 from judge.verdicts import Judgement, category_in
 from trajlab.errors import UserError
@@ -58,24 +57,6 @@ def domain_folders(data: Path, domain: str) -> dict[str, Path]:
                 raise UserError(f"{top} has no {domain}/{TRACES}: use --domain {' or '.join([*found, 'all'])}")
             return found if domain == "all" else {domain: found[domain]}
     raise UserError(f"no DOMAIN/{TRACES} under {data}: point --data at the benchmark's data/domain folder")
-
-
-def read_json(file: Path) -> Any:
-    """One value, or a list of the values on its lines."""
-    try:
-        with file.open("rb") as stream:
-            head = stream.read(4)
-            stream.seek(0)
-            raw = as_utf8(stream, head).read()
-        return (
-            [parse_json(line) for line in raw.splitlines() if line.strip()]
-            if file.suffix == ".jsonl"
-            else parse_json(raw)
-        )
-    except OSError as error:
-        raise UserError(f"cannot read {file} ({error.strerror}): name a file that exists") from error
-    except Unreadable as error:
-        raise UserError(f"cannot read {file} ({error}): mend or replace it") from error
 
 
 def trajectories(folder: Path) -> tuple[list[Trajectory], list[str]]:

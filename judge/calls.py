@@ -47,6 +47,7 @@ _READS = frozenset(
         "grep",
         "locate",
         "calculate",
+        "calculator",
         "compute",
         "convert",
         "estimate",
@@ -133,6 +134,7 @@ _WRITES = frozenset(
 )
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SQL_WRITE = re.compile(r'"\s*(?:insert into|update \S+ set|delete from|(?:create|drop|alter) table)\b', re.IGNORECASE)
+_SQL_READ = re.compile(r'"\s*(?:select|show|describe|explain)\s', re.IGNORECASE)
 _SILENT = frozenset({"cd", "pushd", "popd", "echo", "printf", "true", "false", ":", "comment", "set", "exit", "clear"})
 _ASKING = frozenset(
     [
@@ -163,7 +165,8 @@ _GIT_ASKS = frozenset({"status", "diff", "log", "show", "blame", "rev-parse", "d
 _PACKAGE_ASKS = frozenset({"list", "show", "freeze", "ls", "info"})
 _ERROR_REPLY = re.compile(
     r"""\W{0,3}(?:(?:tool |api |http |server |internal |runtime )?error\b(?!["']?\s*:\s*(?:null|none|false|0\b|""|\[\]))
-    | \w+(?:Error|Exception)\b | traceback\b | exception\b | fail(?:ed|ure)\b(?!["']?\s*:\s*(?:0|false))
+    | [\w.]+(?:Error|Exception)\b | (?-i:E[A-Z]{4,}:)
+    | no\ such\b | permission\ denied | traceback\b | exception\b | fail(?:ed|ure)\b(?!["']?\s*:\s*(?:0|false))
     | (?:unable\ to|could\ not|cannot|invalid)\b
     | (?:HTTP\S*\ )?[45]\d\d:?\ (?:bad|unauth|forbid|not\ f|too\ m|inter|serv|gate)
     | .{0,120}"(?:status|result)":\s*"(?:error|fail) | .{0,120}"(?:success|ok)":\s*false
@@ -244,7 +247,10 @@ def call_of(number: int, step: Step, root: str) -> Call:
         named = named_arguments(step)
         key = step.tool, step.arguments.strip() if named is None else orjson.dumps(named, option=orjson.OPT_SORT_KEYS)
         failed = failed or bool(_ERROR_REPLY.match(result[:_SHORT_REPLY]))
-        effect = Effect.WRITE if effect is Effect.LOOKUP and _SQL_WRITE.search(step.arguments) else effect
+        if effect is not Effect.WRITE and _SQL_WRITE.search(step.arguments):
+            effect = Effect.WRITE
+        elif effect is Effect.UNKNOWN and _SQL_READ.search(step.arguments):
+            effect = Effect.LOOKUP
     else:  # a skipped action still belongs to what was asked
         asked = (
             action for action in step.actions if action.kind is not Kind.HOUSEKEEPING or action.command not in _SILENT

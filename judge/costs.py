@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import groupby
 
+from data.events import Said, events
 from data.record import Run
-from judge.events import Said, events
 
 CHARACTERS_PER_TOKEN = 4
 

@@ -155,7 +155,7 @@ class Endpoint:
             self.failures[shorten(" ".join(self._hidden(reason).split()), 160)] += 1
         return NoReply()
 
-    def _send(self, request: Request) -> dict[str, Any]:
+    def _send(self, request: Request, without: str = "") -> dict[str, Any]:
         import openai
 
         if self._fatal:
@@ -164,6 +164,7 @@ class Endpoint:
             raise self._failure(f"not sent, after {GIVE_UP_AFTER} failures in a row")
         messages = [{"role": "system", "content": request.system}, {"role": "user", "content": request.user}]
         options, where = self._options(request), public_address(self.settings.base_url)
+        options.pop(without, None)
         try:
             # The client backs off on 408, 409, 429 and 5xx, and heeds Retry-After.
             answer = self._connect().chat.completions.create(model=self.settings.model, messages=messages, **options)
@@ -198,8 +199,12 @@ class Endpoint:
             return {"reply": None}
         named = [name for name, pattern in _OPTIONAL.items() if name in options and pattern.search(text)]
         named += ["max_tokens"] * ("max_tokens" in options and "max_completion_tokens" in text)
+        if "insufficient_quota" in text:
+            raise self._stop("the key has no credit left: add some and run again; the replies so far are cached")
         if status in (400, 422, 501) and not named and "response_format" in options and not self.counts["sent"]:
-            named = ["response_format"]  # the likeliest cause of a refusal that names none
+            entry = self._send(request, without="response_format")  # the likeliest cause of a refusal that names none
+            self.refused_settings.add("response_format")
+            return entry
         if status != 429 and named:
             self.refused_settings.update(named)
             return self._send(request)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from judge.benchmark import Trajectory, read_json
-from judge.events import positions
+from data.decoding import read_json
+from data.events import positions
+from judge.benchmark import Trajectory
 from judge.verdicts import category_in
 from trajlab.errors import UserError
 from trajlab.text import count

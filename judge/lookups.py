@@ -7,9 +7,9 @@ import fnmatch
 import re
 from collections.abc import Iterator, Sequence, Set
 
+from data.events import Done, Said
 from data.record import Kind
 from judge.calls import Call, Effect, name_words
-from judge.events import Done, Said
 from judge.verdicts import Category, Flag
 from judge.words import code_words, is_id, is_name, values
 
@@ -88,7 +88,7 @@ class _ToolUses:
             return 0.2
         if any(map(is_id, asked & reply)) or (len(shown) <= _STATUS and (shown - asked) & reply):
             return 0.4  # the reply is about it, in other words
-        if not news and asked and asked <= reply:
+        if asked and asked <= reply and (not news or len(shown) <= _FEW):
             return 0.4
         return 0.7 if news and not said else 0.55
 
@@ -111,9 +111,11 @@ def _unused_tools(happenings: Sequence[Happening], settled: Set[int], wasted: Se
     steps = _as_steps(happenings)
     uses, common, last = _ToolUses(steps, wasted), _common_values(happenings), steps[-1].number
     known: set[str] = set()
+    requested: set[str] = set()  # the values of the user's latest message
     for event in happenings:
         if isinstance(event, Said):
             known |= values(event.text) if event.role != "user_tool" else set()
+            requested = values(event.text) if event.role == "user" else requested
             continue
         asked = values(event.step.arguments)
         invented = sorted(filter(is_id, asked - known))
@@ -124,10 +126,16 @@ def _unused_tools(happenings: Sequence[Happening], settled: Set[int], wasted: Se
                 reason = f"nothing before it mentions {invented[0]}, and it found nothing"
                 yield Flag(event.number, Category.INCORRECT, 0.6, event.number, reason)
             elif confidence := uses.doubt(event, shown, shown - known, common):
-                yield Flag(event.number, Category.EXPLORATORY, confidence, last, _UNUSED)
+                is_requested = asked and asked <= requested and not any(map(is_id, asked))
+                yield Flag(
+                    event.number, Category.EXPLORATORY, min(confidence, 0.4 if is_requested else 1), last, _UNUSED
+                )
         elif isinstance(event, Call) and event.is_tool and event.failed and event.number not in wasted:
             taught = [value for value in shown - known if any(map(str.isdigit, value)) and value in uses.passed]
-            if any(uses.passed[value] > event.number for value in taught):
+            quoted = (shown - known) & uses.next_said[event.number]
+            if event.effect is Effect.LOOKUP and not event.step.is_error and len(quoted) >= 2:
+                yield Flag(event.number, Category.INCORRECT, 0.4, event.number, "it reads like an error, but is quoted")
+            elif any(uses.passed[value] > event.number for value in taught):
                 reason = "the tool refused it, though a later call takes a value from the refusal"
                 yield Flag(event.number, Category.INCORRECT, 0.6, uses.passed[min(taught)], reason)
         known |= shown

@@ -1,8 +1,8 @@
 """The offline detector: it follows the flow of information through a run, and needs no model."""
 
+from data.events import Done, events, is_candidate
 from data.record import Run
 from judge.calls import call_of
-from judge.events import Done, events, is_candidate
 from judge.lookups import Happening, find_unused
 from judge.repeats import find_repeats
 from judge.verdicts import Category, Flag, Judgement

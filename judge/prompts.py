@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from data.events import Done, Said, events
 from data.record import Run
 from judge.endpoint import Request
-from judge.events import Done, Said, events
 from judge.verdicts import MEANINGS, Category
 
 _RULES = f"""You review the log of an AI agent for wasted tool calls. A call is redundant if the agent could have \
@@ -64,6 +64,7 @@ class Transcript:
     def __init__(self, run: Run) -> None:
         self.events = list(events(run))
         self.place = {event.number: place for place, event in enumerate(self.events) if isinstance(event, Done)}
+        self.calls = {number for number, step in enumerate(run.steps) if step.tool}
         said = [event for event in self.events if isinstance(event, Said)]
         self._instructions = "\n".join(event.text for event in said if event.role == "system")
         self._goal = "\n".join(event.text for event in said if event.role == "user")

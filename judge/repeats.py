@@ -4,23 +4,25 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from data.events import Said
 from data.record import Kind, Status
 from data.shown_lines import shown_by
 from data.spans import Ranges, merge
 from judge.calls import Call, Effect
-from judge.events import Said
 from judge.verdicts import Category, Flag
 from judge.words import is_id, values
 
 # Parts of a result that differ from one call to the next without meaning anything.
 _VOLATILE = re.compile(
     r"""\b\d+\.\d+\ ?(?:s|ms|seconds)\b | \b0x[0-9a-f]{6,}\b
-    | "(?:request_?id|trace_?id|latency\w*|elapsed\w*|took)":\s*[^,}]+""",
+    | "(?:request_?id|trace_?id|latency\w*|elapsed\w*|took|(?:fetched|retrieved|queried)_?at)":\s*[^,}]+""",
     re.VERBOSE | re.IGNORECASE,
 )
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|\u2192|:|$)", re.MULTILINE)
 _OWN_BUG = re.compile(r"^(?:SyntaxError|IndentationError|NameError)\b.*\s*\Z", re.MULTILINE)
 _TRACED_FILE = re.compile(r'^ *File "([^"]+)"', re.MULTILINE)
+_ASKED_AGAIN = re.compile(r"\b(?:again|re-?check|refresh|another|still|any (?:news|update))\b", re.IGNORECASE)
+_MIN_TELLING = 60  # characters of a result; a shorter one may answer two questions alike
 _MIN_UNPLACED_LINES = 3  # of a view whose range is unknown; fewer could recur anywhere in the file
 _MAX_RANGES = 200  # of a file, the latest; this keeps the time linear
 
@@ -130,7 +132,11 @@ def _own_fault(call: Call) -> tuple[float, str]:
     """How surely a failed call was a mistake. A failing test or experiment is an answer."""
     failures = [action for action in call.step.actions if action.status in (Status.FAILED, Status.COULD_NOT_RUN)]
     if call.is_tool:
-        return (0.6, "it failed, and no retry worked") if call.passing else (0.8, "the tool refused it")
+        return (
+            (0.6, "it failed, and no retry worked")
+            if call.passing
+            else (0.8 if failures else 0.7, "the tool refused it")
+        )
     if not failures or any(action.status is Status.OK for action in call.actions):  # a part of it did its job
         return 0, ""
     # `rm a b` may have done half its job, and `ls a` may be a question.
@@ -172,10 +178,12 @@ def find_repeats(happenings: Iterable[Call | Said]) -> Repeats:
     latest: dict[Hashable, Call] = {}
     failing: dict[Hashable, list[Call]] = {}
     unmended: dict[str, list[Flag]] = {}  # by tool
-    now = user_spoke = -1
+    answers: dict[tuple[str, str], Call] = {}  # by tool and result
+    now = user_spoke = user_insisted = -1
     for call in happenings:
         if isinstance(call, Said):
             user_spoke = now
+            user_insisted = now if len(call.text) < 300 and _ASKED_AGAIN.search(call.text) else user_insisted
             if call.role == "user_tool":
                 knowledge.lose_all(now + 0.5)
             continue
@@ -193,7 +201,9 @@ def find_repeats(happenings: Iterable[Call | Said]) -> Repeats:
                 or all(action.change == "write" for action in call.actions)
             ):
                 reason = f"the same call gave the same result at step {earlier.number}"
-                confidence = min(confidence, 0.8 if user_spoke >= earlier.number else 1)
+                if user_spoke >= earlier.number:  # the user may have asked for it, or changed something
+                    is_wanted = call.is_tool and not call.failed and (user_insisted == user_spoke or confidence < 0.9)
+                    confidence = min(confidence, 0.4 if is_wanted else 0.75)
                 found.flags[now] = Flag(now, Category.DUPLICATED, confidence, earlier.number, reason)
         elif seen and not (earlier and not _same(earlier.result, call.result)):
             reason = f"all these lines had been shown, as at step {seen.number}, and the file had not changed"
@@ -204,7 +214,13 @@ def find_repeats(happenings: Iterable[Call | Said]) -> Repeats:
                 found.flags[now] = Flag(now, Category.INCORRECT, confidence, now, reason)
                 unmended.setdefault(call.step.tool, []).append(found.flags[now])
         elif earlier and not (earlier.failed or earlier.passing):
-            found.rechecks.add(now)
+            is_poll = call.is_tool and knowledge.holds(earlier)  # so the earlier answer was "not yet"
+            found.rechecks.update([now, *[earlier.number] * is_poll])
+        elif call.is_tool and call.effect is Effect.LOOKUP and len(call.result) >= _MIN_TELLING:
+            twin, answers[call.step.tool, call.result] = answers.get((call.step.tool, call.result)), call
+            if twin and knowledge.holds(twin):
+                reason = f"other arguments gave the very same result at step {twin.number}"
+                found.flags[now] = Flag(now, Category.DUPLICATED, 0.7, twin.number, reason)
 
         if call.failed or call.passing:
             failing.setdefault(call.key, []).append(call)

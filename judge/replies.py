@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from judge.verdicts import Flag, category_in
@@ -53,7 +53,9 @@ def _flag(step: int, verdict: dict[str, Any], steps: int) -> Flag:
     return Flag(step, category, _confidence(verdict.get("confidence")), _step(verdict.get("evidence"), steps), reason)
 
 
-def flags_in(reply: str, targets: Sequence[int], many: bool, steps: int) -> list[Flag]:
+def flags_in(
+    reply: str, targets: Sequence[int], many: bool, steps: int, calls: Container[int] | None = None
+) -> list[Flag]:
     keys = ("redundant_steps",) if many else ("redundant", "is_redundant")
     verdict, key = next(((value, key) for value in _json_values(reply) for key in keys if key in value), (None, ""))
     if verdict is None:
@@ -68,6 +70,8 @@ def flags_in(reply: str, targets: Sequence[int], many: bool, steps: int) -> list
     for entry in verdict[key]:
         if (step := _step(entry.get("step"), steps)) is None:
             raise UnreadableReply("a step that the run does not have")
+        if calls is not None and step not in calls:  # so it may have misnumbered them all
+            raise UnreadableReply("a flag on a step that is no call")
         if step in targets:  # others are context, or were not asked about
             flags[step] = _flag(step, entry, steps)
     return list(flags.values())

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from data.events import is_candidate, positions
 from data.record import Run
 from judge.benchmark import Prediction
-from judge.events import is_candidate, positions
 from metrics.resampling import RESAMPLES, Floats, interval, task_codes, task_weights, too_few_tasks
 
 SCORES = (

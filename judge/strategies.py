@@ -1,13 +1,15 @@
 """The LLM strategies: which steps go into which request, and what happens when one is too long."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from data.events import is_candidate
 from data.record import Run
 from judge.endpoint import Endpoint, NoReply, Request, TooLong
-from judge.events import is_candidate
 from judge.offline import UNCERTAIN, suspicions
 from judge.prompts import Transcript
 from judge.replies import UnreadableReply, flags_in
@@ -92,7 +94,10 @@ def _read(part: Question, request: Request, endpoint: Endpoint, retry: bool) -> 
     while True:
         replies = dict.fromkeys(part.targets, reply)
         try:
-            return Answer(flags_in(reply, part.targets, part.many, len(part.transcript.place)), replies=replies)
+            return Answer(
+                flags_in(reply, part.targets, part.many, len(part.transcript.place), part.transcript.calls),
+                replies=replies,
+            )
         except UnreadableReply as problem:
             if not retry:
                 endpoint.count(f"unreadable: {problem}")
@@ -141,5 +146,11 @@ def judge_runs(
                 yield oldest()
         while waiting:
             yield oldest()
+    except KeyboardInterrupt:
+        print("waiting to cache the replies in flight; Ctrl-C again gives them up", file=sys.stderr)
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)  # waits for the requests in flight, whose replies are paid for
+        try:
+            pool.shutdown(cancel_futures=True)
+        except KeyboardInterrupt:
+            os._exit(130)  # or Python would wait for the threads once more

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import SMALL_MODEL, trajlab
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # more threads on busy cores make torch many times slower
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -57,3 +59,26 @@ def small_model():
         return snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
     except OSError as error:
         pytest.skip(f"{SMALL_MODEL} cannot be downloaded: {type(error).__name__}")
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    if not shutil.which("bwrap"):
+        pytest.skip("the harness's tests need bubblewrap")
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from benchmarks.random_models import random_network, tokenizer_for
+
+    folder = tmp_path_factory.mktemp("tiny")
+    random_network("tiny").save_pretrained(folder)
+    tokenizer_for().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_folder):
+    from harness.models import load_model
+
+    return load_model(str(tiny_folder), "cpu", None)

@@ -13,6 +13,7 @@ import pytest
 
 from tests.helpers import CHECKOUT
 from trajlab.roots import stage_files
+from trajlab.runner import choose_stages
 
 
 def run(*command, cwd, **environment):
@@ -29,8 +30,9 @@ def tables(out):
 
 def test_the_readmes_stage_lines_give_the_runners_tables(demo_out, tmp_path):
     lines = re.findall(r"^python (\w+/\d\d_\w+\.py.*?)(?:\s+#.*)?$", (CHECKOUT / "README.md").read_text(), re.MULTILINE)
-    assert [shlex.split(line)[0] for line in lines] == [f"{file.parent.name}/{file.name}" for file in stage_files()]
-    for script, *arguments in map(shlex.split, lines):
+    assert {shlex.split(line)[0] for line in lines} == {f"{file.parent.name}/{file.name}" for file in stage_files()}
+    by_default = {f"{file.parent.name}/{file.name}" for file in choose_stages(None)}
+    for script, *arguments in (words for words in map(shlex.split, lines) if words[0] in by_default):
         assert "Warning" not in run(sys.executable, CHECKOUT / script, *arguments, cwd=tmp_path).stderr
     assert tables(tmp_path / "results") == tables(demo_out)
 

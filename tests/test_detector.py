@@ -144,3 +144,16 @@ def test_the_demos_loops_are_found(demo_out):
 
 def test_plain_chat_with_a_shell(talk):
     assert talk(bash("cat a.py", TEXT), bash("cat a.py", TEXT), bash(FIX)) == {1: ("duplicated", 0)}
+
+
+def test_what_a_user_asks_for_or_an_answer_quotes_is_needed(talk):
+    assert talk(SHELF, BOOK, "Please check again.", BOOK, RENEW) == {}
+    assert (
+        talk(("get_log", {"job": 4}, "Error: cannot find module leftpad"), answer="The module leftpad is missing.")
+        == {}
+    )
+    assert talk(("get_state", {"job": "J77"}, "running"), ("get_state", {"job": "J77"}, "ready"), answer="Up.") == {}
+    tables = "run_sql", {"query": "SHOW TABLES"}, "loans_2031"
+    assert talk(
+        tables, ("run_sql", {"query": "SELECT x"}, "(db.OperationalError) no x"), tables, answer="loans_2031"
+    ) == {1: ("incorrect", 2), 2: ("duplicated", 0)}

@@ -239,3 +239,23 @@ def test_every_call_of_every_real_sample_keeps_its_result(real_data, tmp_path):
                     for call in message.get("tool_calls", [])
                 )
         assert not waiting
+
+
+def test_pruning_drops_the_scaffolds_complaints_and_can_keep_text_calls(real_data, tmp_path):
+    logs = sorted((real_data / "runs/mini-gemini-3-pro").rglob("astropy*.traj.json"))
+    trajlab(
+        *(f"a={file}" for file in logs),
+        "--out",
+        tmp_path,
+        "--stages",
+        "01,30,32",
+        "--set",
+        "32:prune",
+        "--set",
+        "32:as-logged",
+    )
+    assert table(tmp_path, "runs")["rejected_turns"].sum() > 5
+    for line in (tmp_path / "files/pruned.jsonl").read_bytes().splitlines():
+        _, _, *turns = json.loads(line)["messages"]
+        assert [message["role"] for message in turns] == ["assistant", "user"] * (len(turns) // 2)
+        assert all("```bash" in message["content"] for message in turns[::2])

@@ -206,3 +206,10 @@ def test_a_stored_cache_and_ledger_of_format_1_still_open(out):
     trajlab("--out", out, "--stages", "30")
     assert table(out, "redundant_steps").query("judge == 'org/m/all_all'")["step"].tolist() == [1]
     assert judged(out, flag_step_one, "all_all") == []
+
+
+def test_a_judge_without_verdicts_reports_no_waste_figure(out):
+    judged(out, lambda request: (400, {}), "all_all")
+    assert "refused response_format" not in log(out, "30")
+    trajlab("--out", out, "--stages", "32")
+    assert "not enough data" in log(out, "32")

@@ -9,7 +9,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "stages" if (_PACKAGE / "stages").is_dir() else _PACKAGE.parent
 # In the order in which imports may point: a folder imports only from those before it.
-FOLDERS = ("data", "metrics", "graphs", "judge", "model", "experiments", "figures")
+FOLDERS = ("data", "metrics", "graphs", "judge", "harness", "model", "experiments", "figures")
 
 
 def put_on_path(root: str = str(ROOT)) -> None:

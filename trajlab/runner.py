@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_input_arguments(parser)
     add_common_arguments(parser)
     parser.add_argument("--gold", metavar="FILE", help="gold context, for stage 13 to score against")
-    parser.add_argument("--stages", metavar="01,03-05", help="default: all")
+    parser.add_argument("--stages", metavar="01,03-05", help="default: all that need no model")
     parser.add_argument(
         "--set",
         action="append",
@@ -37,19 +37,33 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _stage(file: Path) -> Stage:
+    put_on_path()
+    stage: Stage = import_module(module_name(file)).STAGE
+    return stage
+
+
 def choose_stages(spec: str | None) -> list[Path]:
+    """A range passes over the stages that need a model, unless it holds no others."""
     files = stage_files()
-    if spec is None:
-        return files
     chosen: set[Path] = set()
-    for part in spec.split(","):
+    for part in ("0-99" if spec is None else spec).split(","):
         span = re.fullmatch(r"\s*(\d\d?)(?:-(\d\d?))?\s*", part)
         found = [file for file in files if span and int(span[1]) <= int(file.name[:2]) <= int(span[2] or span[1])]
         if not found:
             numbers = ", ".join(file.name[:2] for file in files)
             raise UserError(f"--stages {part!r} names no stage: write it like 01,03-05, from {numbers}")
-        chosen.update(found)
+        chosen.update([file for file in found if _stage(file).by_default] or found)
     return [file for file in files if file in chosen]
+
+
+def print_extras() -> None:
+    """For run.sh: the extras that these arguments need."""
+    with exit_on_user_error():
+        parser = ArgumentParser(prog="trajlab", add_help=False)
+        parser.add_argument("--stages")
+        spec = parser.parse_known_args()[0].stages
+        print("" if all(_stage(file).by_default for file in choose_stages(spec)) else "harness")
 
 
 def stage_options(settings: Sequence[str], stages: Sequence[Stage]) -> dict[str, list[str]]:
@@ -67,8 +81,7 @@ def stage_options(settings: Sequence[str], stages: Sequence[Stage]) -> dict[str,
 
 def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
     """Check every stage's arguments before any work starts."""
-    put_on_path()
-    stages: list[Stage] = [import_module(module_name(file)).STAGE for file in choose_stages(args.stages)]
+    stages = list(map(_stage, choose_stages(args.stages)))
     options = stage_options([*args.set, *[f"13:gold={args.gold}"] * bool(args.gold)], stages)
     given = {name: getattr(args, name) for name in INPUT_OPTIONS if getattr(args, name)}
     planned = []

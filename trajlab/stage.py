@@ -63,6 +63,7 @@ class Stage:
     reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # earlier stage -> its files
     writes: Sequence[str] = ()
     add_arguments: Callable[[argparse.ArgumentParser], None] | None = None
+    by_default: bool = True  # False for one that needs a model, a GPU or the network
 
     @property
     def name(self) -> str:

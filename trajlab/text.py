@@ -2,6 +2,8 @@
 
 import re
 
+from trajlab.files import digest
+
 # Control codes, line and direction overrides, and the surrogates of undecodable file names.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,3 +29,9 @@ def slug(text: str, width: int = 80) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def safe_name(name: str, width: int = 80, clashes: bool = False) -> str:
+    """A name that had to be changed gets a digest, so that two names never become one."""
+    safe = slug(name, width)
+    return safe if safe == name and not clashes else f"{safe}-{digest(encodable(name).encode())[:6]}"

@@ -13,6 +13,7 @@ from data.readers import (
     codex_exec,
     codex_rollout,
     contextbench,
+    harness,
     hub_rows,
     inspect_ai,
     mini_swe_agent,
@@ -38,6 +39,7 @@ class Reader:
 
 
 READERS = (
+    Reader(harness.FORMAT, harness.recognises, harness.read),
     Reader("mini-swe-agent", mini_swe_agent.recognises, mini_swe_agent.read),
     Reader("codex-exec", codex_exec.recognises, codex_exec.read, gathers=True),
     Reader("nebius", hub_rows.recognises_nebius, hub_rows.read_nebius),

@@ -1,0 +1,94 @@
+"""What capturing costs, and what carrying the cache between turns saves, on a random model of Qwen3.6's architecture.
+
+python benchmarks/agent_loop.py [--device cuda --shape 27b]
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from benchmarks.random_models import SHAPES, random_network, tokenizer_for
+from harness.calls import THINK_END, write_call
+from harness.chat import Chat
+from harness.generation import Choose, Sampler, generate
+from harness.loop import Episode, Limits, opening, run_agent
+from harness.models import Model, default_layers
+from harness.stream import open_stream
+from harness.tools import Result
+
+TURNS = 20
+PAIRS = 15
+TARGET_OVERHEAD, TARGET_GAIN = 0.03, 3
+REPLY = f"I will look at the next file.\n{THINK_END}\n\n{write_call('bash', {'command': 'cat next.py'})}"
+RESULT = "def function(value):\n    return value + 1\n" * 20
+
+
+def scripted(chat: Chat) -> Choose:
+    """It samples as a real run does, and then says its line."""
+    ids, sampler = [*chat.encode([REPLY]).ids, chat.end], Sampler("benchmark")
+    return lambda logits, turn, index: (sampler(logits, turn, index), ids[index])[1]
+
+
+def carried(model: Model, chat: Chat, turns: int) -> Episode:
+    episode = Episode(opening(chat, "Fix the bug.", "/testbed"))
+    with open_stream(model) as stream:
+        run_agent(episode, stream, chat, lambda call: Result(RESULT, 0), scripted(chat), Limits(turns))
+    return episode
+
+
+def prefilled(model: Model, chat: Chat, episode: Episode) -> None:
+    """The same tokens, with a new cache for every turn."""
+    history: list[int] = []
+    for message in episode.messages:
+        if "calls" in message:
+            with open_stream(model) as stream:
+                stream.feed(history[:-1])
+                generate(stream, chat, history[-1], scripted(chat), 0, 10**6, None)
+        history += message.get("token_ids", [])
+
+
+def seconds(work: Callable[[], object], device: str) -> float:
+    clock = time.process_time if device == "cpu" else time.monotonic  # sampling waits for a GPU at every token
+    started = clock()
+    work()
+    return clock() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--shape", choices=list(SHAPES), default="small")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    network = random_network(args.shape, 0, args.device, torch.float32 if args.device == "cpu" else torch.bfloat16)
+    model = Model(args.shape, network, tokenizer_for(), default_layers(network.config.num_hidden_layers))
+    bare, chat = replace(model, layers=[]), Chat(model)
+    episode = carried(model, chat, TURNS)  # it also warms up
+
+    ratios = []
+    for pair in range(PAIRS):  # in both orders, since a shared machine drifts
+        times = {
+            len(one.layers): seconds(partial(carried, one, chat, 2), args.device)
+            for one in (model, bare)[:: 1 if pair % 2 else -1]
+        }
+        ratios.append(times[len(model.layers)] / times[0] - 1)
+    low, middle, high = statistics.quantiles(ratios, n=4)
+    print(f"capture costs {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%}; target under {TARGET_OVERHEAD:.0%})")
+    fast, slow = (
+        seconds(work, args.device)
+        for work in (partial(carried, model, chat, TURNS), partial(prefilled, model, chat, episode))
+    )
+    tokens = len(episode.capture.token_ids)
+    print(
+        f"{TURNS} turns, {tokens:,} tokens: {fast:.1f} s, or {slow:.1f} s prefilled anew: {slow / fast:.1f}x (target "
+        f"{TARGET_GAIN})"
+    )
+
+
+if __name__ == "__main__":
+    main()

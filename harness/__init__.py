@@ -1,0 +1,1 @@
+"""The instrumented agent: its loop, tools and sandbox, and the taps on its layers."""

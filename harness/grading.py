@@ -1,0 +1,72 @@
+"""From named tests' results to SUCCESS, FAIL or ERROR."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+
+from harness.tasks import Task
+
+SUCCESS, FAIL, ERROR = "SUCCESS", "FAIL", "ERROR"
+
+
+class Unapplied(Exception):
+    pass
+
+
+class NoReport(Exception):
+    """The tests gave no results; the message says why."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: str
+    reason: str = ""
+    tests: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+
+
+def _dotted(name: str) -> str:
+    """pytest's `tests/test_a.py::B::test_c[x]` is `tests.test_a.B.test_c[x]` in its JUnit report."""
+    path, bracket, parameters = name.partition("[")
+    return re.sub(r"(?:\.py)?::|/", ".", path) + bracket + parameters
+
+
+def passed_in(report: bytes) -> set[str]:
+    """Of a JUnit XML report, or of SWE-bench Pro's JSON."""
+    try:
+        if report.lstrip().startswith(b"{"):
+            statuses = [(test["name"], test["status"] == "PASSED") for test in json.loads(report)["tests"]]
+        else:
+            statuses = [
+                (
+                    f"{case.get('classname')}.{case.get('name')}",
+                    all(case.find(tag) is None for tag in ("failure", "error", "skipped")),
+                )
+                for case in ElementTree.fromstring(report).iter("testcase")
+            ]
+    except (ValueError, KeyError, TypeError, ElementTree.ParseError) as error:
+        raise NoReport("the tests' report cannot be read") from error
+    return {name for name, passed in statuses if passed} - {name for name, passed in statuses if not passed}
+
+
+def grade(task: Task, patch: bytes, run_tests: Callable[[bytes], bytes]) -> Verdict:
+    """`run_tests` applies a patch to a clean copy, adds the hidden tests, and returns their report."""
+    try:
+        passed = passed_in(run_tests(patch))
+    except Unapplied:
+        return Verdict(FAIL, "the patch does not apply")
+    except NoReport as problem:
+        # If they run without the patch, it is the patch that broke them.
+        is_ours = not patch or grade(task, b"", run_tests).verdict == ERROR
+        return Verdict(ERROR if is_ours else FAIL, str(problem))
+    tests = {}
+    for group, names in (("FAIL_TO_PASS", task.fail_to_pass), ("PASS_TO_PASS", task.pass_to_pass)):
+        good = {name for name in names if name in passed or _dotted(name) in passed}
+        tests[group] = {
+            "success": [name for name in names if name in good],
+            "failure": [name for name in names if name not in good],
+        }
+    if failures := sum(len(group["failure"]) for group in tests.values()):
+        return Verdict(FAIL, f"{failures} of the named tests did not pass" if patch else "no patch", tests)
+    return Verdict(SUCCESS, "", tests) if patch else Verdict(ERROR, "the tests pass without any patch", tests)
