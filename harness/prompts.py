@@ -69,12 +69,17 @@ def worked_example(root: str) -> list[tuple[str, str]]:
             "x * 2",
         ),
     )
-    messages = []
+    messages: list[tuple[str, str]] = []
     for file, statement, source, old, new in examples:
         edit = {"command": "str_replace", "path": file, "old_str": old, "new_str": new}
+        fix = (
+            (BASH, {"command": f"sed -i 's/{old}/{new}/' {file}"}, "[no output]")
+            if messages
+            else (EDITOR, edit, f"{file} has been edited.")
+        )
         turns: tuple[tuple[str, str, dict[str, str], str], ...] = (
             ("I will read the file.", BASH, {"command": f"cat {file}"}, source),
-            ("I will fix it.", EDITOR, edit, f"{file} has been edited."),
+            ("I will fix it.", *fix),
             ("That is all.", FINISH, {}, ""),
         )
         messages.append(("user", task_message(f"In {file}, {statement}", root)))

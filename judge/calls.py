@@ -26,140 +26,23 @@ class Effect(Enum):
 
 # An undeclared tool is told by the first of these everyday verbs in its name.
 _READS = frozenset(
-    [
-        "get",
-        "list",
-        "search",
-        "find",
-        "read",
-        "fetch",
-        "lookup",
-        "look",
-        "query",
-        "view",
-        "show",
-        "describe",
-        "retrieve",
-        "check",
-        "count",
-        "inspect",
-        "browse",
-        "grep",
-        "locate",
-        "calculate",
-        "calculator",
-        "compute",
-        "convert",
-        "estimate",
-        "preview",
-        "peek",
-        "scan",
-        "ls",
-        "cat",
-        "is",
-        "has",
-        "can",
-        "info",
-        "details",
-        "status",
-    ]
+    """get list search find read fetch lookup look query view show describe retrieve check count inspect browse grep
+    locate calculate calculator compute convert estimate preview peek scan ls cat is has can info details
+    status""".split()
 )
 _WRITES = frozenset(
-    [
-        "set",
-        "add",
-        "create",
-        "update",
-        "delete",
-        "remove",
-        "cancel",
-        "book",
-        "send",
-        "post",
-        "put",
-        "patch",
-        "write",
-        "edit",
-        "modify",
-        "change",
-        "make",
-        "insert",
-        "move",
-        "copy",
-        "rename",
-        "submit",
-        "transfer",
-        "pay",
-        "buy",
-        "sell",
-        "return",
-        "exchange",
-        "refund",
-        "reset",
-        "toggle",
-        "enable",
-        "disable",
-        "start",
-        "stop",
-        "restart",
-        "reboot",
-        "resume",
-        "suspend",
-        "grant",
-        "revoke",
-        "assign",
-        "apply",
-        "save",
-        "upload",
-        "install",
-        "schedule",
-        "reserve",
-        "place",
-        "close",
-        "mark",
-        "approve",
-        "reject",
-        "connect",
-        "disconnect",
-        "register",
-        "append",
-        "replace",
-        "clear",
-        "drop",
-        "execute",
-        "run",
-        "click",
-        "type",
-    ]
+    """set add create update delete remove cancel book send post put patch write edit modify change make insert move
+    copy rename submit transfer pay buy sell return exchange refund reset toggle enable disable start stop restart
+    reboot resume suspend grant revoke assign apply save upload install schedule reserve place close mark approve
+    reject connect disconnect register append replace clear drop execute run click type""".split()
 )
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SQL_WRITE = re.compile(r'"\s*(?:insert into|update \S+ set|delete from|(?:create|drop|alter) table)\b', re.IGNORECASE)
 _SQL_READ = re.compile(r'"\s*(?:select|show|describe|explain)\s', re.IGNORECASE)
 _SILENT = frozenset({"cd", "pushd", "popd", "echo", "printf", "true", "false", ":", "comment", "set", "exit", "clear"})
 _ASKING = frozenset(
-    [
-        "pwd",
-        "which",
-        "whereis",
-        "type",
-        "command",
-        "env",
-        "printenv",
-        "whoami",
-        "id",
-        "uname",
-        "hostname",
-        "nproc",
-        "realpath",
-        "readlink",
-        "basename",
-        "dirname",
-        "test",
-        "[",
-        "locale",
-        "man",
-        "help",
-    ]
+    """pwd which whereis type command env printenv whoami id uname hostname nproc realpath readlink basename dirname
+    test [ locale man help""".split()
 )
 _GIT_ASKS = frozenset({"status", "diff", "log", "show", "blame", "rev-parse", "describe", "shortlog", "rev-list"})
 _PACKAGE_ASKS = frozenset({"list", "show", "freeze", "ls", "info"})

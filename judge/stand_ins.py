@@ -13,21 +13,10 @@ from metrics.resampling import success_rate
 
 # Only the evaluator knows these names: the tools of tau's airline and retail domains that change its database.
 STATE_CHANGING = frozenset(
-    [
-        "book_reservation",
-        "cancel_reservation",
-        "send_certificate",
-        "update_reservation_baggages",
-        "update_reservation_flights",
-        "update_reservation_passengers",
-        "cancel_pending_order",
-        "exchange_delivered_order_items",
-        "modify_pending_order_address",
-        "modify_pending_order_items",
-        "modify_pending_order_payment",
-        "modify_user_address",
-        "return_delivered_order_items",
-    ]
+    """book_reservation cancel_reservation send_certificate update_reservation_baggages update_reservation_flights
+    update_reservation_passengers cancel_pending_order exchange_delivered_order_items modify_pending_order_address
+    modify_pending_order_items modify_pending_order_payment modify_user_address
+    return_delivered_order_items""".split()
 )
 _TRIES_PER_PLANT = 5
 

@@ -14,51 +14,9 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]+")  # scripts without space
 _NAME = re.compile(rb"[^_]_+[^_]|[a-z][A-Z]|[A-Za-z]{2}\d{2}")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _FILLER = frozenset(
-    [
-        "true",
-        "false",
-        "null",
-        "none",
-        "this",
-        "that",
-        "with",
-        "from",
-        "your",
-        "have",
-        "will",
-        "been",
-        "they",
-        "them",
-        "there",
-        "their",
-        "what",
-        "which",
-        "when",
-        "would",
-        "could",
-        "should",
-        "about",
-        "into",
-        "only",
-        "also",
-        "than",
-        "then",
-        "these",
-        "those",
-        "were",
-        "does",
-        "here",
-        "please",
-        "for",
-        "the",
-        "and",
-        "not",
-        "are",
-        "was",
-        "you",
-        "has",
-        "can",
-    ]
+    """true false null none this that with from your have will been they them there their what which when would
+    could should about into only also than then these those were does here please for the and not are was you has
+    can""".split()
 )
 
 
