@@ -3,12 +3,16 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from data.decoding import Text
+from data.decoding import Text, as_utf8
+from data.limits import Unreadable
 from data.record import Grading
 from data.reports import CONFLICT, Report
+from trajlab.errors import UserError
 
 # Most telling first.
 _ID_COLUMNS = ("run_id", "task_key", "instance_id", "task_id", "instance", "task", "task_name", "problem_id", "id")
@@ -80,7 +84,7 @@ def _header(head: str) -> tuple[str, int, int, int] | None:
     return None
 
 
-def _outcome(cell: str) -> bool | None:
+def as_outcome(cell: str) -> bool | None:
     """Raises KeyError for anything that would need a guess."""
     word = " ".join(cell.lower().split()).removeprefix("'")
     number = re.fullmatch(r"([01])(?:[.,]0*)?", word)
@@ -104,7 +108,7 @@ def read_outcome_table(text: Text) -> tuple[Report, list[tuple[int, str]]] | Non
         try:
             if not name or any(extra.strip() for extra in row[len(names) :]):
                 raise KeyError(name)
-            verdict = Grading(resolved := _outcome(cell), "not graded" if resolved is None else "")
+            verdict = Grading(resolved := as_outcome(cell), "not graded" if resolved is None else "")
         except KeyError:
             problems.append(
                 (
@@ -121,3 +125,25 @@ def read_outcome_table(text: Text) -> tuple[Report, list[tuple[int, str]]] | Non
             )
     verdicts.pop("", None)
     return Report(verdicts), problems
+
+
+def read_named_rows(file: Path, id_columns: Sequence[str]) -> list[dict[str, str]]:
+    """Any table whose header has one of the `id_columns`. Names are in lower case, with underscores."""
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(4)
+            stream.seek(0)
+            text = Text(b"", as_utf8(stream, head)).whole()
+    except (OSError, Unreadable) as error:
+        raise UserError(f"cannot read {file} ({getattr(error, 'strerror', error)}): name a CSV file") from error
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator)
+        for header in islice(rows, _HEADER_ROWS):
+            if len(names := _names(header)) > 1 and set(names) & set(id_columns):
+                filled = (
+                    [cell.strip().removeprefix("'") for cell in row]
+                    for row in rows
+                    if row != header and "".join(row).strip()
+                )
+                return [dict(zip(names, row + [""] * len(names), strict=False)) for row in filled]
+    raise UserError(f"{file} has no header with an id column: name one {' or '.join(id_columns)}")

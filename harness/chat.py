@@ -38,6 +38,7 @@ class Encoded:
 
 class Chat:
     def __init__(self, model: Model, thinking: bool = True) -> None:
+        self.model = model
         self.tokenizer = tokenizer = model.tokenizer
         self._thinking = thinking
         self.piece = cache(self._piece)

@@ -1,0 +1,66 @@
+"""The permutation test's speed and memory beside a scikit-learn loop, and its false alarms at full width.
+
+python benchmarks/probes.py [--seeds 200]
+"""
+
+import argparse
+import resource
+import time
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from benchmarks.probe_noise import SCENES, corrected, noise
+from metrics.resampling import Floats, Ints
+from model.probing import Matrix
+
+SITES, WIDTH, PERMUTATIONS = 25, 5120, 1000
+PLAIN_DRAWS = 200  # of one site
+NOISE_SITES, NOISE_PERMUTATIONS = 5, 59
+TARGET_GAIN, TARGET_MEGABYTES, TARGET_ALARMS = 20, 2048, 0.08
+
+
+def plain(vectors: Matrix, labels: Floats, folds: Ints) -> float:
+    aucs = []
+    for train in (folds != fold for fold in range(5)):
+        seen, taught = vectors[train], labels[train]
+        top = np.argsort(np.abs(seen[taught == 1].mean(axis=0) - seen[taught == 0].mean(axis=0)))[-10:]
+        scaler = StandardScaler().fit(seen[:, top])
+        fitted = LogisticRegression(class_weight="balanced", max_iter=2000).fit(scaler.transform(seen[:, top]), taught)
+        aucs.append(roc_auc_score(labels[~train], fitted.decision_function(scaler.transform(vectors[~train][:, top]))))
+    return float(np.mean(aucs))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=200)
+    seeds = parser.parse_args().seeds
+    threadpool_limits(1)
+    design, sites = noise("independent", 0, WIDTH, SITES)
+    started = time.process_time()
+    corrected(design, sites, PERMUTATIONS)
+    ours, started = time.process_time() - started, time.process_time()
+    for labels in design.shuffles(PLAIN_DRAWS - 1, 0):
+        plain(sites[0].vectors, labels, design.folds)
+    theirs = (time.process_time() - started) / PLAIN_DRAWS * SITES * PERMUTATIONS
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(
+        f"{ours:.1f} s against {theirs:.0f} s: {theirs / ours:.0f}x (target {TARGET_GAIN}), peak {peak:.0f} MB "
+        f"(target {TARGET_MEGABYTES})"
+    )
+    for scene in SCENES:
+        alarms = sum(
+            corrected(*noise(scene, seed, WIDTH, NOISE_SITES), NOISE_PERMUTATIONS).min() <= 0.05
+            for seed in range(seeds)
+        )
+        print(
+            f"{scene}: a corrected finding in {alarms} of {seeds} seeds (target at most {TARGET_ALARMS:.0%})",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

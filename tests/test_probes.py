@@ -1,0 +1,150 @@
+"""Stage 42 and its statistics."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.probe_noise import SCENES, corrected, noise
+from harness import captures
+from harness.directions import load_direction
+from harness.points import Point
+from metrics.auc import auc
+from model.probing import Scaled, fit_logistic, grouped_auc, out_of_fold
+from tests.helpers import bash, chat, log, refusal, table, trajlab, write
+
+
+def test_the_batched_fit_is_scikit_learns():
+    chance = np.random.default_rng(0)
+    vectors, labels, groups = chance.standard_t(2, (80, 6)), (chance.random((3, 80)) < 0.25) * 1.0, np.arange(80) % 3
+    columns = Scaled.by(vectors, np.ones(80, bool)).columns
+    for fitted, own in zip(fit_logistic(np.array([columns] * 3), labels), labels, strict=True):
+        theirs = LogisticRegression(class_weight="balanced", tol=1e-9, max_iter=2000).fit(columns[:-1].T, own)
+        assert fitted == pytest.approx([*theirs.coef_[0], *theirs.intercept_], abs=1e-4)
+    scores = vectors.T[:3].round()
+    assert grouped_auc(labels, scores, groups) == pytest.approx(
+        [auc(*pair, groups) for pair in zip(labels, scores, strict=True)]
+    )
+
+
+def test_the_originals_noise_case_scores_chance():
+    chance, labels, folds = np.random.default_rng(0), np.array([[0.0, 1.0] * 10]), np.arange(20) // 2 % 4
+    scores = [out_of_fold(chance.normal(size=(20, 5120)), labels, folds, 50) for _ in range(40)]
+    assert np.mean([grouped_auc(labels, own, folds) for own in scores]) == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_noise_gives_few_corrected_findings(scene):
+    assert sum(corrected(*noise(scene, seed, 32, 3), 39, k=3).min() <= 0.05 for seed in range(200)) <= 16
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_planted_direction_is_found_at_its_site(scene):
+    design, sites = noise(scene, 0, 200, 4, rows=150)
+    sites[2].vectors[:, 5:9] += 4 * design.labels[:, None]
+    assert (corrected(design, sites, 99) <= 0.05).tolist() == [False, False, True, False]
+
+
+def options(out, *settings):
+    return [
+        "--out",
+        out,
+        "--stages",
+        "42",
+        "--set=42:permutations=99",
+        *(f"--set=42:{setting}" for setting in settings),
+    ]
+
+
+@pytest.fixture
+def original(tmp_path):
+    """The original harness's layout. The label is in layer 23 at pre_tool; failed runs also go on for longer."""
+    torch.manual_seed(0)
+    (tmp_path / "caps").mkdir()
+    for task in range(40):
+        vectors = {}
+        for turn in range(5 if task % 2 else 12):
+            for layer, label in ((11, "think_start"), (11, "pre_tool"), (23, "think_start"), (23, "pre_tool")):
+                vector = vectors[f"t{turn:03d}_{label}_p000007_L{layer}"] = torch.randn(48).bfloat16()
+                vector[:3] += 2.0 * ((layer, label) == (23, "pre_tool") and task % 2) + 5.0 * (turn > 5 and layer == 11)
+        save_file(vectors, tmp_path / f"caps/o__r{task % 3}-{task}.safetensors")
+    rows = [f"o__r{task % 3}-{task};{'Yes' if task % 2 else 'no'};1;{task}" for task in range(40)]
+    labels = write(
+        tmp_path / "labels.csv", "\r\n".join(["\ufeffMy labels", "Instance ID;Label;same;size", *rows]).encode()
+    )
+    return tmp_path / "out", f"captures={tmp_path / 'caps'}", f"labels={labels}"
+
+
+def test_the_originals_layout_with_damaged_and_foreign_files(original):
+    out, folder = original[0], original[0].parent / "caps"
+    write(folder / "empty.safetensors", b"")
+    write(folder / "cut.safetensors", (folder / "o__r0-0.safetensors").read_bytes()[:-9])
+    save_file({"t000_pre_tool_p000001_L11": torch.ones(7)}, folder / "other.safetensors")
+    save_file(
+        {f"t00{turn}_pre_tool_p000001_L11": torch.full([48], torch.nan) for turn in range(5)},
+        folder / "o__r0-0.safetensors",
+    )
+    trajlab(*options(*original))
+    results = table(out, "probe_results")
+    assert results.query("p_corrected < 0.05")[["layer", "position"]].to_numpy().tolist() == [[23, "pre_tool"]]
+    assert results["loro_auc"][0] > 0.9 > results["random_mean"][0]
+    assert set(table(out, "probe_capacity")["method"]) == {"top_k", "l1", "pca"}
+    assert all(
+        said in log(out, "42")
+        for said in ("empty.safetensors", "cut short", "another model", "NaN", "activations add something")
+    )
+    direction = load_direction(out / results["file"][0])
+    assert (direction.vector[:3].min() > 0.4, int(direction.vector.count_nonzero()), direction.shuffled.shape) == (
+        True,
+        10,
+        (20, 48),
+    )
+
+
+def test_all_turns_leak_length_and_the_baseline_shows_it(original):
+    trajlab(*options(*original, "turns=all", "no-sweep"))
+    assert table(original[0], "probe_results").query("layer == 11")["auc"].min() > 0.95
+    assert table(original[0], "probe_baselines").set_index("predictor")["auc"]["length"] == 1
+    assert "no evidence that the activations add" in log(original[0], "42")
+
+
+def test_labels_that_cannot_be_probed(original, capsys):
+    trajlab(*options(*original, "label=same"))
+    assert "needs 5 tasks with each label, has 40 and 0" in log(original[0], "42")
+    trajlab(*options(*original, "label=size", "no-sweep"))
+    assert "size is above its median, 19.5" in log(original[0], "42")
+    assert "no column 'x'" in refusal(capsys, *options(*original, "label=x"))
+    assert "run stage 40 or 41" in refusal(capsys, *options(original[0]))
+
+
+def test_a_steps_label_is_probed_only_before_its_result(tmp_path):
+    """After the result the failure is plain to see. Before it, only the call tells, which behaviour knows too."""
+    chance = np.random.default_rng(0)
+    fails = chance.random((30, 4)) < 0.4
+    logs = [
+        chat(f"t{task}", *(bash("pytest", "1 failed in 1s") if failed else bash("ls") for failed in row))
+        for task, row in enumerate(fails)
+    ]
+    trajlab(write(tmp_path / "in.jsonl", logs), "--out", tmp_path, "--stages", "01")
+    for run in table(tmp_path, "runs").itertuples():
+        capture = captures.Capture(list(range(99)), list(range(4)))
+        for step, failed in enumerate(fails[int(run.instance_id[1:])]):
+            for place, label in enumerate(("think_start", "turn_end", "post_tool_result")):
+                capture.points.append(point := Point(step, label, 10 * step + place, step))
+                capture.vectors[captures.key_of(point, 3)] = torch.tensor(
+                    chance.normal(size=16) + 3 * failed * bool(place)
+                )
+        about = dict.fromkeys(("model", "weights", "dtype", "template_hash"), "m") | {
+            "run_id": run.run_id,
+            "instance_id": run.instance_id,
+        }
+        captures.save(tmp_path / f"captures/{run.instance_id}.safetensors", capture, about)
+    trajlab(*options(tmp_path, "label=failed_step", "no-sweep"))
+    results = table(tmp_path, "probe_results")
+    assert (results["position"].tolist(), (results["p_corrected"] < 0.05).tolist()) == (
+        ["turn_end", "think_start"],
+        [True, False],
+    )
+    assert table(tmp_path, "probe_baselines").set_index("predictor")["auc"]["behaviour"] == 1
+    assert "no evidence that the activations add" in log(tmp_path, "42")
