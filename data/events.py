@@ -1,6 +1,7 @@
 """A run in the order in which it happened: its steps, and the messages between them."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from data.record import Kind, Run, Step
@@ -46,3 +47,9 @@ def positions(run: Run, number: int) -> list[int]:
     step = run.steps[number]
     places = (run.messages[index].position for index in (step.call_message, step.result_message) if index is not None)
     return list(dict.fromkeys(place for place in places if place is not None))
+
+
+def task_text(run: Run) -> str:
+    """What the user said before the agent's first step."""
+    before = takewhile(lambda event: isinstance(event, Said), events(run))
+    return "\n".join(event.text for event in before if isinstance(event, Said) and event.role == "user")

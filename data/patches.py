@@ -14,6 +14,7 @@ class FileChange:
     removed: set[int] = field(default_factory=set)  # old line numbers
     added: set[int] = field(default_factory=set)  # new line numbers
     anchors: set[int] = field(default_factory=set)  # the old line after which each pure insertion stands
+    hunks: list[list[str]] = field(default_factory=list)  # their lines, each with its mark
 
 
 def _path(header: str) -> str:
@@ -30,6 +31,7 @@ def read_patch(patch: str) -> dict[str, FileChange]:
     for line in patch.split("\n"):
         mark = line[:1]
         if (old_left > 0 or new_left > 0) and not line.startswith(("diff --git", "@@ ")):
+            change.hunks[-1].append(line)
             if mark == "-":
                 change.removed.add(old)
             elif mark == "+":
@@ -40,6 +42,7 @@ def read_patch(patch: str) -> dict[str, FileChange]:
                 old, old_left = old + (mark != "+"), old_left - (mark != "+")
                 new, new_left = new + (mark != "-"), new_left - (mark != "-")
         elif hunk := _HUNK.match(line):
+            change.hunks.append([])
             old_left, new_left, replacing = int(hunk[2] or 1), int(hunk[4] or 1), False
             old, new = int(hunk[1]) + (old_left == 0), int(hunk[3]) + (new_left == 0)
         elif line.startswith("--- "):
@@ -50,6 +53,17 @@ def read_patch(patch: str) -> dict[str, FileChange]:
         else:
             old_left = new_left = 0
     return files
+
+
+def changed_lines(patch: str, mark: str) -> list[tuple[str, str]]:
+    """The files and texts of the lines that it adds ("+") or removes ("-")."""
+    return [
+        (path, line[1:])
+        for path, change in read_patch(patch).items()
+        for hunk in change.hunks
+        for line in hunk
+        if line[:1] == mark
+    ]
 
 
 def edited_lines(patch: str) -> Spans:

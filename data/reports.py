@@ -8,6 +8,7 @@ from data.readers.values import as_text, dig, has_keys
 from data.record import Grading
 
 CONFLICT = "reports disagree"
+BREAKS_OTHERS = "passes the target tests, but breaks others"
 NOT_LISTED = "not among the report's successes"
 _SUCCESSES = ("resolved_ids", "resolved", "ids_resolved")
 _FAILURES = ("unresolved_ids", "unresolved", "ids_unresolved")
@@ -72,6 +73,8 @@ def _verdict(entry: Any) -> Grading:
         return Grading(False, "empty patch", tests)
     if False in (entry.get("patch_successfully_applied"), entry.get("patch_applied")) and not tests.get("FAIL_TO_PASS"):
         return Grading(False, "patch not applied", tests)
+    if entry.get("all_f2p_passed") is True and entry.get("no_p2p_failed") is False:  # SWE-PolyBench names no targets
+        return Grading(False, BREAKS_OTHERS, tests)
     if entry["resolved"] is None or entry.get("infra_failure"):
         return Grading(None, "not graded" if entry["resolved"] is None else "grader error", tests)
     return Grading(False, "no test log" if entry.get("with_logs") is False else "", tests)

@@ -102,6 +102,21 @@ def _apply(
     return [function(run, *shared) for run in _load(batch, folder, text)]
 
 
+def _gradings(batch: Sequence[Listed], folder: Path) -> Iterator[Grading]:
+    for entry, row in zip(
+        batch, _rows(folder, batch[0].shard, [entry.row for entry in batch], ["grading"]), strict=True
+    ):
+        grading = Grading(**row["grading"])
+        if entry.tests_shard:
+            grading.tests = _attached(folder, entry.tests_shard)[entry.tests_row]
+        grading.resolved, grading.reason = entry.resolved, entry.reason
+        yield grading
+
+
+def _apply_graded(batch: Sequence[Listed], folder: Path, function: Callable[[Run, Grading], Result]) -> list[Result]:
+    return list(map(function, _load(batch, folder, False), _gradings(batch, folder)))
+
+
 def _apply_pairs(
     item: tuple[Sequence[Listed], Sequence[Any]], folder: Path, function: Callable[..., Result], *shared: Any
 ) -> list[Result]:
@@ -147,13 +162,23 @@ class Store:
         for batch in _batches([entry for entry in self.listed.values() if entry.run_id in run_ids]):
             yield from _load(batch, self._folder, text=True)
 
+    def headers(self) -> Iterator[Run]:
+        """Without steps or messages."""
+        for batch in _batches(list(self.listed.values())):
+            for entry, row in zip(
+                batch, _rows(self._folder, batch[0].shard, [entry.row for entry in batch], ["run"]), strict=True
+            ):
+                yield Run(**row["run"] | {"run_id": entry.run_id, "agent_system": entry.agent_system})
+
     def grading(self, run_id: str) -> Grading:
-        entry = self.listed[run_id]
-        grading = Grading(**next(_rows(self._folder, entry.shard, [entry.row], ["grading"]))["grading"])
-        if entry.tests_shard:
-            grading.tests = _attached(self._folder, entry.tests_shard)[entry.tests_row]
-        grading.resolved, grading.reason = entry.resolved, entry.reason
-        return grading
+        return next(_gradings([self.listed[run_id]], self._folder))
+
+    def map_graded(self, job: Job, function: Callable[[Run, Grading], Result], label: str) -> Iterator[Result]:
+        """`function(run, grading)` for every run, without its text. Not for a feature, a detector or a judge."""
+        for results in job.map(
+            _apply_graded, list(_batches(list(self.listed.values()))), self._folder, function, label=label
+        ):
+            yield from results
 
     def map(
         self,

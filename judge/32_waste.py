@@ -19,7 +19,7 @@ from judge.pruning import chat_messages
 from judge.tables import COVERAGE, FLAGS, read_judgements
 from judge.verdicts import Category, Flag, Judgement
 from trajlab import plots
-from trajlab.errors import NotEnoughData, UserError, not_enough
+from trajlab.errors import NotEnoughData, UserError, not_enough, share_of_one
 from trajlab.job import Job
 from trajlab.log import percent
 from trajlab.stage import Stage, add_seed
@@ -34,15 +34,6 @@ REDUNDANT, REJECTED, UNJUDGED = "all redundant", "rejected turns", "unjudged"
 LINES = (*map(str, Category), REDUNDANT, REJECTED)
 UNITS = ("steps", "tokens", "cost")
 MAX_DRAWN = 40  # systems
-
-
-def share_of_one(text: str) -> float:
-    try:
-        if 0 <= float(text) <= 1:
-            return float(text)
-    except ValueError:
-        pass  # refused below
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

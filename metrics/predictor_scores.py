@@ -4,6 +4,7 @@
 `total_steps` and `text_length`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,14 @@ def system_scores(graded: pd.DataFrame) -> "pd.Series[float]":
     return scores
 
 
-def score_predictors(graded: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, dict[str, Auc]]:
+def score_predictors(graded: pd.DataFrame, seed: int, more: Sequence[str] = ()) -> tuple[pd.DataFrame, dict[str, Auc]]:
+    """`more` names further columns of scores."""
     scores = {
         "behaviour": graded["probability"],
         "steps": -graded["total_steps"],  # unfitted: shorter is better
         "text_length": -graded["text_length"],
         "system": system_scores(graded),
+        **{name: graded[name] for name in more},
     }
     outcomes, tasks, systems = graded["resolved"], graded["task_key"], graded["agent_system"]
     rows, within = [], {}
@@ -95,6 +98,27 @@ def score_each_system(graded: pd.DataFrame, seed: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def gains_over_length(within: dict[str, Auc], predictor: str) -> dict[str, tuple[float, float, float]]:
+    """Paired, with intervals that allow for there being two."""
+    own, alpha = within[predictor], ALPHA / len(LENGTH_BASELINES)
+    return {
+        name: (own.value - within[name].value, *interval(own.resampled - within[name].resampled, alpha))
+        for name in LENGTH_BASELINES
+    }
+
+
+def log_gains(job: Job, within: dict[str, Auc], predictor: str) -> str:
+    """Returns the verdict in words."""
+    gains = gains_over_length(within, predictor)
+    job.log.table(
+        {"gain within a system over": name, "paired, corrected for two tests": with_interval(*gain)}
+        for name, gain in gains.items()
+    )
+    worse = [name.replace("_", " ") for name, gain in gains.items() if gain[2] < 0]
+    verdict = f"worse than {' and '.join(worse)} alone" if worse else "not clearly better than both"
+    return "better than both" if all(gain[1] > 0 for gain in gains.values()) else verdict
+
+
 def log_scores(job: Job, metrics: pd.DataFrame, each_system: pd.DataFrame, within: dict[str, Auc]) -> None:
     def shown(row: Any, column: str) -> str:
         return with_interval(row[column], row[f"{column}_ci_low"], row[f"{column}_ci_high"])
@@ -105,20 +129,7 @@ def log_scores(job: Job, metrics: pd.DataFrame, each_system: pd.DataFrame, withi
         {"predictor": row["predictor"], "pooled": shown(row, "auc"), "within a system": shown(row, "auc_within_system")}
         for row in rows
     )
-    gains = {
-        name: (
-            within["behaviour"].value - within[name].value,
-            *interval(within["behaviour"].resampled - within[name].resampled, ALPHA / len(LENGTH_BASELINES)),
-        )
-        for name in LENGTH_BASELINES
-    }
-    job.log.table(
-        {"gain within a system over": name, "paired, corrected for two tests": with_interval(*gain)}
-        for name, gain in gains.items()
-    )
-    worse = [name.replace("_", " ") for name, gain in gains.items() if gain[2] < 0]
-    verdict = f"worse than {' and '.join(worse)} alone" if worse else "not clearly better than both"
-    verdict = "better than both" if all(gain[1] > 0 for gain in gains.values()) else verdict
+    verdict = log_gains(job, within, "behaviour")
     job.finding(
         f"Behaviour predicts success with AUC {shown(rows[0], 'auc')}. Within a system it is "
         f"{shown(rows[0], 'auc_within_system')}, against {cell(within['steps'].value)} for step count and "
@@ -135,7 +146,7 @@ def log_scores(job: Job, metrics: pd.DataFrame, each_system: pd.DataFrame, withi
     )
 
 
-def draw_scores(job: Job, metrics: pd.DataFrame) -> None:
+def draw_scores(job: Job, metrics: pd.DataFrame, file: str = "predictor_auc.png") -> None:
     figure, axis = plots.new_figure("Does behaviour predict success better than trivial baselines?", size=(8, 4))
     for column, colour, name, offset in (
         ("auc", plots.GREY, "pooled", -0.12),
@@ -148,4 +159,4 @@ def draw_scores(job: Job, metrics: pd.DataFrame) -> None:
     axis.axvline(0.5, color="black", linewidth=0.8, linestyle=":")
     axis.set_xlabel("out-of-fold AUC with its 95% interval; 0.5 is chance")
     figure.legend(loc="outside lower center", ncols=2)
-    job.write_figure("predictor_auc.png", figure)
+    job.write_figure(file, figure)

@@ -102,3 +102,11 @@ def holm(p_values: ArrayLike) -> Floats:
     corrected = np.full(len(given), np.nan)
     corrected[order] = np.minimum(1, np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)))
     return corrected
+
+
+def sample_of_tasks(tasks: ArrayLike, runs: int, seed: int) -> NDArray[np.bool_]:
+    """Marks the runs of random whole tasks, until there are that many. All, if there are no more."""
+    codes = task_codes(tasks)
+    order = np.random.default_rng(seed).permutation(codes.max(initial=-1) + 1)
+    sizes = np.bincount(codes)[order]
+    return np.isin(codes, order[np.cumsum(sizes) - sizes < runs])

@@ -94,7 +94,7 @@ def test_a_planted_lever_is_classed_as_one_and_a_random_direction_is_not(tiny_mo
         for name, weight in network.named_parameters():
             if name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight")):
                 weight[:10] = 0
-        network.lm_head.weight[300] = 30 * lever
+        network.lm_head.weight[300] = 3 * lever
     network.save_pretrained(tmp_path / "model")
     tiny_model.tokenizer.save_pretrained(tmp_path / "model")
     model, classes = load_model(str(tmp_path / "model"), "cpu", None), []
@@ -108,7 +108,7 @@ def test_a_planted_lever_is_classed_as_one_and_a_random_direction_is_not(tiny_mo
         *settings,
     )
     for vector in (lever, torch.randn(64, generator=torch.Generator().manual_seed(0))):
-        trajlab(*options(tmp_path, direction(tmp_path, model, vector, site="think_end"), "alphas=0.1,0.2,0.4,0.8"))
+        trajlab(*options(tmp_path, direction(tmp_path, model, vector, site="think_end"), "alphas=0.5,1,1.5,2,3"))
         classes.append(table(tmp_path, "steering_classes")["class"][0])
     assert (classes[0], "lever" in classes[1]) == ("pushup lever", False)
     assert set(table(tmp_path, "steering_trials")["family"]) == {"probe", "dense", "same support", "shuffled labels"}

@@ -34,6 +34,15 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def share_of_one(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass  # refused below
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
+
+
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
     try:

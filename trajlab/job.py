@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from trajlab import manifest, plots
-from trajlab.errors import NotEnoughData
+from trajlab.errors import NotEnoughData, UserError
 from trajlab.files import LISTING, file_digest, move_files, write_atomically
 from trajlab.log import Log
 from trajlab.parallel import parallel_map
@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 def place_of(name: str) -> str:
     """Where a declared file lies under the output folder. A name that ends in "/" is a folder of files."""
-    if "/" in name:
+    if "/" in name or name.endswith(".html"):
         return name
     return f"figures/{name}" if name.endswith((".png", ".svg")) else f"files/{name}"
 
@@ -60,6 +60,13 @@ class Job:
             return ""
         reason = earlier.lacking or f"not enough data for {name}"
         return reason if "(from stage" in reason else f"{reason} (from stage {earlier.stage[:2]})"
+
+    def why_missing(self, name: str) -> str:
+        """For a file that the stage can do without: also if it was never made, or is out of date."""
+        try:
+            return self.why_lacking(name)
+        except UserError as problem:
+            return str(problem)
 
     def input(self, name: str) -> Path:
         if reason := self.why_lacking(name):

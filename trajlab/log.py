@@ -34,6 +34,10 @@ def percent(share: float) -> str:
     return "-" if is_missing(share) else f"{share:.1%}"
 
 
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.0005 else f"p = {p_value:.3f}"
+
+
 def wrap(text: str, first: str = "", rest: str = "") -> str:
     return textwrap.fill(
         printable(text),

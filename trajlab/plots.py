@@ -17,6 +17,11 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 BLUE, ORANGE, GREEN = PALETTE[:3]
 GREY = "#999999"
 OUTCOME_COLOURS = {"resolved": BLUE, "unresolved": ORANGE, "unknown": GREY}
+MAX_ROWS = 40  # of a figure with a row for each system
+
+
+def title_for(title: str, rows: int) -> str:
+    return title + f" (the {MAX_ROWS} largest of {rows:,})" * (rows > MAX_ROWS)
 
 
 def colour(index: int) -> str:

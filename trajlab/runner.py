@@ -107,6 +107,7 @@ def summary(manifests: Sequence[Manifest], out: Path) -> str:
             lacking.setdefault(manifest.lacking.split(" (from stage")[0], []).append(manifest.stage[:2])
     lines += [wrap(f"Not done in {', '.join(stages)}: {why}.", "  ", " " * 6) for why, stages in lacking.items()]
     place = printable(str(out))
+    lines += ["", f"Report: {place}/report.html"] * any("report.html" in manifest.outputs for manifest in manifests)
     return "\n".join([*lines, "", f"Logs: {place}/*.txt   Tables: {place}/files/   Figures: {place}/figures/"])
 
 

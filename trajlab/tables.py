@@ -22,7 +22,17 @@ TEXT_COLUMNS = frozenset(
         *("run_id", "copy_of", "agent_system", "agent", "system_a", "system_b", "instance_id", "task_key"),
         *("repository", "batch", "scaffold", "model", "variant", "exit_status", "name"),
         *("source", "reason", "outcome_source", "outcome_reason", "note"),
-        *("phase_string", "fine_phase_string", "plan_violation", "file", "judge", "domain", "prompts_from"),
+        *(
+            "phase_string",
+            "fine_phase_string",
+            "plan_violation",
+            "file",
+            "judge",
+            "domain",
+            "prompts_from",
+            "run_a",
+            "run_b",
+        ),
     }
 )
 # A spreadsheet runs a cell that starts with one of these. The quote is among them to keep escaping reversible.

@@ -31,6 +31,7 @@ class Episode:
     task: Task
     moves: list[Move]
     resolved: bool
+    more_patch: str = ""
 
     @property
     def statement(self) -> str:
@@ -42,7 +43,9 @@ class Episode:
         if not edits:
             return ""
         path, old, new = edits[-1]
-        return f"diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -3 +3 @@\n-{old}\n+{new}\n"
+        return (
+            f"diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -3 +3 @@\n-{old}\n+{new}\n{self.more_patch}"
+        )
 
 
 def make_tasks(number: int, chance: random.Random) -> list[Task]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from data.demo import behaviour, formats
 from data.demo.behaviour import Episode, Style, Task
+from data.demo.shortcuts import plant
 from data.inputs import SYNTHETIC_MARK
 from trajlab.files import write_atomically
 
@@ -35,7 +36,7 @@ def corpus_files(seed: int = SEED) -> Iterator[tuple[str, Any]]:
                 f"steady/attempt-{batch}/{name}/{name}.traj.json",
                 formats.mini_swe_agent(episode, "demo-steady", 2, 1000.0 * batch),
             )
-    for episode in _episodes(behaviour.looping, tasks, seed):
+    for episode in plant(_episodes(behaviour.looping, tasks, seed)):
         name = episode.task.instance_id
         yield f"looping/trajs/{name}.traj.json", formats.mini_swe_agent(episode, "demo-looping", 1)
         yield f"looping/logs/{name}/report.json", formats.instance_report(episode)
