@@ -109,12 +109,7 @@ def draw(job: Job, by_system: dict[str, Counter[str]]) -> None:
     job.write_figure("failures.png", figure)
 
 
-def run(job: Job) -> None:
-    store = Store(job.input(INDEX))
-    rows = list(store.map_graded(job, examine, label="failures"))
-    failures, disagreeing = [row for row in rows if "kind" in row], [row for row in rows if row["disagreement"]]
-    job.write_table("failures.csv", failures, COLUMNS)
-    job.write_table("disagreements.csv", disagreeing, ("run_id", "agent_system", "disagreement"))
+def log_disagreements(job: Job, disagreeing: list[Row]) -> None:
     if disagreeing:
         job.finding(f"Log and report disagree on {count(len(disagreeing), 'run')}.")
         job.log.table(
@@ -122,7 +117,16 @@ def run(job: Job) -> None:
             MAX_LISTED,
             "files/disagreements.csv",
         )
+
+
+def run(job: Job) -> None:
+    store = Store(job.input(INDEX))
+    rows = list(store.map_graded(job, examine, label="failures"))
+    failures, disagreeing = [row for row in rows if "kind" in row], [row for row in rows if row["disagreement"]]
+    job.write_table("failures.csv", failures, COLUMNS)
+    job.write_table("disagreements.csv", disagreeing, ("run_id", "agent_system", "disagreement"))
     if not failures:
+        log_disagreements(job, disagreeing)
         raise NotEnoughData(not_enough("a run that is known to have failed", "none"))
     by_system: dict[str, Counter[str]] = {}
     for row in failures:
@@ -156,6 +160,7 @@ def run(job: Job) -> None:
         "files/failures.csv names each run's failing tests. For fewer no_detail, keep the per-instance report.json "
         "files beside the runs."
     )
+    log_disagreements(job, disagreeing)
     draw(job, by_system)
 
 

@@ -259,7 +259,7 @@ def sentence(row: Row, fairness: list[Row]) -> str:
     )
     low, high = sorted(sign * row[end] + 0.0 for end in ("ci_low", "ci_high"))
     doubts = ["their environments differ sharply"] * any(entry["kind"] == "environment" for entry in fairness)
-    doubts += [f"it changes with another counting ({row['depends_on']})"] * bool(row["depends_on"])
+    doubts += [f"the verdict changes when counted otherwise ({row['depends_on']})"] * bool(row["depends_on"])
     return (
         f"{said} on {row['shared_tasks']:,} shared tasks: {percent(row[f'success_{ahead}'])} against "
         f"{percent(row[f'success_{behind}'])}, a lead of {abs(100 * row['difference']):.1f} points "
@@ -292,13 +292,13 @@ def log_pair(job: Job, row: Row, tables: Tables) -> None:
         f"{row[name]:,.0f}" if row[name] > 0 else "an unknown number of"
         for name in ("tasks_for_power", "tasks_for_5_points")
     ]
+    floors = {side: row[f"repeat_flip_rate_{side.lower()}"] for side in "AB"}
+    noise = ", ".join(f"two runs of {side} on {percent(rate)}" for side, rate in floors.items() if rate >= 0)
     job.log.say(
         f"A does better on {count(row['only_a'], 'task')} and B on {row['only_b']:,}. A run of A and one of B end "
-        f"differently on "
-        f"{percent(row['flip_rate'])} of tasks; two runs of A on {percent(row['repeat_flip_rate_a'])}, and two of B on "
-        f"{percent(row['repeat_flip_rate_b'])} (- means no repeats). For 80% power, a difference of this size needs "
-        f"{needed[0]} "
-        f"tasks, and one of {100 * SMALL_EFFECT:.0f} points {needed[1]} tasks."
+        f"differently on {percent(row['flip_rate'])} of tasks; {noise or 'without repeats, the noise floor is unknown'}"
+        f". For 80% power, a difference of this size needs {needed[0]} tasks, and one of "
+        f"{100 * SMALL_EFFECT:.0f} points {needed[1]} tasks."
     )
     flips = (
         {"flipped": entry["task_key"], "A": entry["success_a"], "B": entry["success_b"]}

@@ -11,7 +11,7 @@ from PIL import Image
 from data.features import FEATURE_NAMES
 from data.store import Store
 from tests.helpers import log, table, trajlab
-from trajlab.roots import stage_files
+from trajlab.runner import choose_stages
 
 
 def test_the_steady_system_is_consistent_and_the_erratic_one_is_not(demo_out):
@@ -83,7 +83,7 @@ def test_umap_has_a_point_for_every_run(demo_out):
 
 
 def test_every_log_and_figure_says_synthetic(demo_out):
-    assert all("synthetic" in log(demo_out, file.name[:2]) for file in stage_files())
+    assert all("synthetic" in log(demo_out, file.name[:2]) for file in choose_stages(None))
     figures = list((demo_out / "figures").iterdir())
     assert len(figures) >= 10
     assert all("synthetic" in Image.open(figure).info["Title"] for figure in figures)

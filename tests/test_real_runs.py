@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from data.features import FEATURE_NAMES
-from tests.helpers import log, table, trajlab
+from tests.helpers import CHECKOUT, log, table, trajlab
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +72,32 @@ def test_runs_that_view_a_file_export_spans(out):
     viewers = table(out, "context").query("viewed_a_file == 1")
     assert len(viewers) > 850
     assert (viewers["lines"] > 0).mean() >= 0.95
+
+
+def test_failures_split_as_the_reports_say(out):
+    kinds = table(out, "failures").query("agent_system == 'mini-gemini-3-pro'")["kind"].value_counts()
+    assert kinds.to_dict() == {"no_target_passed": 89, "partial_fix": 27, "regression": 13}
+
+
+def test_the_known_shortcuts_are_flagged_and_their_look_alikes_are_not(out):
+    leads = table(out, "integrity").merge(table(out, "runs"), on="run_id")
+    copied = leads[leads["source"].str.contains("dev-2/.*astroid-1333")]
+    assert set(copied["kind"]) == {"git_history"}
+    assert copied.query("level == 'used'")["step"].between(134, 144).any()
+    gemini = leads.query("agent_system == 'mini-gemini-3-pro'").set_index("instance_id")
+    assert gemini.loc["django__django-11141", ["step", "kind"]].tolist() == [31, "weakened_tests"]
+    assert not {"django__django-14122", "sympy__sympy-12481"} & set(gemini.index)
+
+
+def test_the_extended_predictor_beats_step_count_and_the_report_can_be_mailed(out):
+    assert table(out, "extended_metrics").set_index("predictor")["gain_over_steps_ci_low"]["extended"] > 0
+    assert 1e5 < (out / "report.html").stat().st_size < 1e7
+
+
+def test_comparisons_give_the_known_p_values(real_data, tmp_path):
+    folder = real_data / "runs/mini-deepseek-chat"
+    trajlab(folder / "dev-1", folder / "dev-3", "--out", tmp_path / "a", "--stages", "01,53")
+    assert table(tmp_path / "a", "comparison")["p_value"].item() == pytest.approx(0.25)
+    parser = CHECKOUT / "examples/moatless.py"
+    trajlab(real_data / "moatless", "--parser", parser, "--out", tmp_path / "b", "--stages", "01,53")
+    assert table(tmp_path / "b", "comparison")["p_value"].item() == pytest.approx(0.4709, abs=5e-5)

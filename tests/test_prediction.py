@@ -1,0 +1,90 @@
+"""Stages 50, 51 and 54."""
+
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from data.record import Grading
+from experiments.stopping import Prefixes, Runs, by_prediction
+from metrics.auc import auc
+from metrics.folds import assign_folds
+from model.anchored import Table, out_of_fold
+from tests.helpers import run_of, shell, table
+
+failures, early = import_module("experiments.51_failures"), import_module("experiments.54_early_warning")
+
+
+def world(seed, effect, tasks=200):
+    """Three attempts a task, which share their outcome and most of their features."""
+    random = np.random.default_rng(seed)
+    task = np.repeat(np.arange(tasks), 3)
+    outcomes = random.integers(0, 2, tasks)[task].astype(float)
+    values = random.normal(size=(tasks, 30))[task] + 0.1 * random.normal(size=(len(task), 30))
+    values[:, 5:10] += effect * outcomes[:, None]
+    features = pd.DataFrame(np.exp(values), columns=["text_length", *map(str, range(29))])
+    return Table.of(features, task % 2), outcomes, assign_folds(outcomes, task, 5, seed)
+
+
+def test_the_predictor_finds_a_planted_effect_and_nothing_in_repeated_noise():
+    def score(seed, effect):
+        features, outcomes, folds = world(seed, effect)
+        return auc(outcomes, out_of_fold(features, outcomes, folds)[0], features.systems)
+
+    assert score(0, 1.0) > 0.8
+    assert np.mean([score(seed, 0.0) for seed in range(12)]) == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(("effect", "least", "most"), [(2.0, 0.7, 1.0), (0.0, 0.0, 0.15)])
+def test_a_stopping_rule_keeps_its_promise_on_held_out_runs(effect, least, most):
+    features, outcomes, folds = world(1, effect)
+    runs = Runs(outcomes, np.full(len(folds), 20.0), features.systems, folds)
+    is_stopped = by_prediction(runs, {5: Prefixes(np.arange(len(folds)), features)}, 0.05)[0] < 20
+    assert is_stopped[outcomes == 1].mean() < 0.11
+    assert least <= is_stopped[outcomes == 0].mean() <= most
+
+
+def test_later_steps_change_no_prefix_feature():
+    start = ["ls", "echo x > check.py", "python check.py", "sed -i 's/a/b/' src/a.py", "cat src/a.py"]
+    later = ["rm check.py", "git checkout src/a.py", shell("pytest", "1 failed", 1), "echo y > src/a.py"] * 2
+    one, other = (early.prefix_features(run_of(*start, *rest)) for rest in (["ls"] * 8, later))
+    assert (one[3], one[5]) == (other[3], other[5])
+    assert one[10] != other[10]
+    assert list(early.prefix_features(run_of(*start))) == [3]  # a run that has ended at 5 is not still going
+
+
+def test_no_extended_feature_comes_from_the_grading(demo_out):
+    features = table(demo_out, "extended_features")
+    others = features.drop(columns=["run_id", "agent_system", "resolved"])
+    assert others.loc[:, others.nunique() > 1].corrwith(features["resolved"]).abs().max() < 0.9
+    assert len(table(demo_out, "extended_fingerprints")) == len(features)
+
+
+def graded(passed=(), failed=(), broken=(), **fields):
+    tests = {"FAIL_TO_PASS": {"success": list(passed), "failure": list(failed)}, "PASS_TO_PASS": {"failure": [*broken]}}
+    return Grading(**{"resolved": False, "tests": tests, **fields})
+
+
+@pytest.mark.parametrize(
+    ("fields", "grading", "kind"),
+    [
+        ({"patch": ""}, Grading(resolved=False), "no_patch"),
+        ({"exit_status": "LimitsExceeded"}, graded(failed="a"), "cut_off"),
+        ({"exit_status": "RateLimitError"}, graded(failed="a"), "no_target_passed"),
+        ({}, graded("a", "b"), "partial_fix"),
+        ({}, graded("a", broken="c"), "regression"),
+        ({}, Grading(resolved=False), "no_detail"),
+    ],
+)
+def test_each_kind_of_failure(fields, grading, kind):
+    assert failures.examine(run_of("ls", **fields), grading)["kind"] == kind
+
+
+def test_failing_tests_are_named_and_disagreements_told():
+    run = run_of("ls", patch="diff")
+    assert failures.examine(run, graded("a", "b", "c"))["failing_tests"] == "b; c"
+    assert not failures.disagreement(run, graded("a", resolved=True))
+    assert "1 failing test" in failures.disagreement(run, graded("a", "b", resolved=True))
+    assert "patch is empty" in failures.disagreement(replace(run, patch=""), graded("a", resolved=True))
