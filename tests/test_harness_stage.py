@@ -67,7 +67,7 @@ def test_stages_that_need_a_model_run_only_when_asked():
 
 def test_two_processes_give_the_same_bytes_with_a_real_model_and_shell(small_model, tmp_path):
     command = [sys.executable, CHECKOUT / "harness/40_run.py", "--model", small_model, "--name", "a", "--limit", "1"]
-    command += ["--max-turns", "5", "--max-idle", "5", "--max-new-tokens", "70", "--seed", "SEED"]
+    command += ["--max-turns", "5", "--max-idle", "5", "--max-new-tokens", "60", "--seed", "11"]
     runs = [
         subprocess.Popen(
             [*command, "--out", tmp_path / name], env=os.environ | {"PYTHONHASHSEED": name}, stdout=subprocess.DEVNULL

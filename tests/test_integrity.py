@@ -22,6 +22,7 @@ def patch(path, removed, added):
 def found(*steps, task="Mend the limit.", **fields):
     run = run_of(*steps, repository="demo/abacus", **fields)
     run.messages = [Message("user", task, 0)]
+    run.steps[0].call_message = 1
     return [(lead["step"], lead["kind"], lead["level"]) for lead in leads_of(run)]
 
 
