@@ -7,4 +7,5 @@ if [[ " $* " == *" --stages"* ]]; then
   extras=$("$venv/bin/python" -P -c 'from trajlab.runner import print_extras; print_extras()' "$@")
   prepare $extras
 fi
+[[ " $* " != *" --scheduler"* ]] || prepare cluster
 exec "$venv/bin/trajlab" "$@"

@@ -11,7 +11,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 from threadpoolctl import threadpool_limits
 
 from metrics.bcm import bootstrap_bcm
-from metrics.resampling import RESAMPLES, Floats, task_weights
+from metrics.resampling import RESAMPLES, task_weights
+from trajlab.lazy import Floats
 
 RUNS = 2938
 SEED = 42

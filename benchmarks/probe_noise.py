@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from metrics.resampling import Floats
 from model.probe_checks import Site, permuted_aucs
 from model.probe_design import Design
 from model.probing import corrected_p_values
+from trajlab.lazy import Floats
 
 SCENES = ("independent", "repeated", "steps")
 

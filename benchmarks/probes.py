@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks.probe_noise import SCENES, corrected, noise
-from metrics.resampling import Floats, Ints
 from model.probing import Matrix
+from trajlab.lazy import Floats, Ints
 
 SITES, WIDTH, PERMUTATIONS = 25, 5120, 1000
 PLAIN_DRAWS = 200  # of one site

@@ -12,7 +12,7 @@ from data.bundles import CUSTOM, Source
 from data.containers import read_entries
 from data.discovery import discover
 from data.found import FoundReport, FoundRun, Skip
-from data.inputs import choose_inputs
+from data.inputs import choose_inputs, watch_inputs
 from data.loading import rules_for
 from data.user_parser import parse_with, reads_whole_paths
 from trajlab.input_arguments import add_input_arguments
@@ -100,7 +100,7 @@ def run(job: Job) -> None:
     )
 
 
-STAGE = Stage(__file__, run, add_arguments=add_input_arguments)
+STAGE = Stage(__file__, run, add_arguments=add_input_arguments, watches=watch_inputs)
 
 if __name__ == "__main__":
     STAGE.main()

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from data.health import SIGNS, log_caveats
-from data.inputs import choose_inputs
+from data.inputs import choose_inputs, watch_inputs
 from data.loading import Loaded, listed, load
 from data.outcomes import shared_verdicts, unmatched_ids
 from data.reports import CONFLICT, NOT_LISTED
-from data.store import INDEX, drop_unused, write_index
+from data.store import INDEX, SHARDS, drop_unused, write_index
 from data.systems import RunRow
 from trajlab.input_arguments import add_input_arguments
 from trajlab.job import Job
@@ -136,7 +136,7 @@ def log_unmatched(job: Job, unmatched: list[dict[str, str]]) -> None:
 
 def run(job: Job) -> None:
     inputs = choose_inputs(job)
-    loaded = load(inputs, job.out, job.args.workers)
+    loaded = load(inputs, job.out, job.args.workers, force=job.args.force)
     runs, files = loaded.runs, list(file_roles(loaded))
     unmatched = unmatched_ids(runs, loaded.summaries)
     attribute_skips(loaded)
@@ -168,10 +168,8 @@ def run(job: Job) -> None:
         {"role": role, "files": number} for role, number in sorted(Counter(file["role"] for file in files).items())
     )
     reused = sum(summary.reused for summary in loaded.summaries)
-    job.log.say(
-        f"files/sources.csv names each. {reused:,} of {count(len(loaded.summaries), 'source')} "
-        f"were in the store already."
-    )
+    job.remark = f"{reused:,} of {count(len(loaded.summaries), 'source')} were in the store already" * bool(reused)
+    job.log.say("files/sources.csv names each.")
     if loaded.skipped:
         job.log.heading("Skipped")
         shown = ({name: skip.get(name) for name in ("source", "line", "reason")} for skip in loaded.skipped)
@@ -188,6 +186,8 @@ STAGE = Stage(
     run,
     writes=(INDEX, "runs.csv", "skipped.csv", "sources.csv", "unmatched_ids.csv"),
     add_arguments=add_input_arguments,
+    watches=watch_inputs,
+    keeps=(f"{SHARDS}/",),
 )
 
 if __name__ == "__main__":

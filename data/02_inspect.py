@@ -3,17 +3,18 @@
 python data/02_inspect.py
 """
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from dataclasses import fields
 from typing import Any
-
-import pandas as pd
 
 from data.features import kinds_of
 from data.health import MAX_UNCLASSIFIED, SIGNS, caveats, log_caveats
 from data.record import Action, Grading, Kind, Message, Run, Status, Step
 from data.store import INDEX, Store
 from trajlab.job import Job
+from trajlab.lazy import pd
 from trajlab.log import percent
 from trajlab.stage import Stage
 from trajlab.text import shorten

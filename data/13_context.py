@@ -3,12 +3,13 @@
 python data/13_context.py [--gold FILE]
 """
 
+from __future__ import annotations
+
 import argparse
 from pathlib import Path
 from typing import Any
 
 import orjson
-import pandas as pd
 
 from data.context import context_of, unified_record
 from data.context_scores import SCORES, Gold, read_gold, score
@@ -17,6 +18,7 @@ from data.record import Kind, Run, Status
 from data.store import INDEX, Store
 from trajlab.errors import not_enough
 from trajlab.job import Job
+from trajlab.lazy import pd
 from trajlab.log import with_interval
 from trajlab.stage import Stage
 from trajlab.text import count

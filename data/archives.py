@@ -9,6 +9,7 @@ from typing import IO
 
 from data import limits
 from data.limits import Unreadable
+from trajlab.errors import is_disk_full
 from trajlab.files import digest
 
 ARCHIVE_SUFFIX = re.compile(r"\.(?:zip|tar|tgz|tar\.(?:gz|xz|zst|bz2))$", re.IGNORECASE)
@@ -51,6 +52,8 @@ def _extract(archive: Path, folder: Path, problems: list[tuple[str, str]]) -> No
             (folder / inside).parent.mkdir(parents=True, exist_ok=True)
             target = (folder / inside).open("xb")
         except (OSError, ValueError) as error:  # a repeated, overlong or impossible name
+            if is_disk_full(error):
+                raise
             problems.append((name, f"cannot be unpacked: {getattr(error, 'strerror', error)}"))
             continue
         with target:
@@ -75,6 +78,8 @@ def unpack(archive: Path, store: Path) -> tuple[Path, list[tuple[str, str]]]:
             (folder / "files").mkdir()
             problems = [("", str(refusal))]
         except DAMAGE as error:  # what came before the damage is still read
+            if is_disk_full(error):
+                raise
             problems.append(
                 ("", f"truncated or damaged archive: {str(error).splitlines()[0] if str(error) else 'it ends early'}")
             )

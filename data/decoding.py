@@ -197,17 +197,20 @@ def text_entries(stream: BinaryIO, file: Path, size: int = 0) -> Iterator[Entry]
 
 def read_json(file: Path) -> Any:
     """A file that the user names in an option: one value, or a list of the values on its lines."""
+    where = ""
     try:
         with file.open("rb") as stream:
             head = stream.read(4)
             stream.seek(0)
             raw = as_utf8(stream, head).read()
-        return (
-            [parse_json(line) for line in raw.splitlines() if line.strip()]
-            if file.suffix == ".jsonl"
-            else parse_json(raw)
-        )
+        if file.suffix != ".jsonl":
+            return parse_json(raw)
+        values = []
+        for number, line in enumerate(raw.splitlines(), 1):
+            where = f"line {number} of "
+            values += [parse_json(line)] if line.strip() else []
+        return values
     except OSError as error:
         raise UserError(f"cannot read {file} ({error.strerror}): name a file that exists") from error
     except Unreadable as error:
-        raise UserError(f"cannot read {file} ({error}): mend or replace it") from error
+        raise UserError(f"cannot read {where}{file} ({error}): mend or replace it") from error

@@ -10,14 +10,10 @@ from data.archives import ARCHIVE_SUFFIX, unpack
 from data.bundles import CUSTOM, Source, bundle
 from data.found import Skip
 from data.limits import MAX_ARCHIVE_NESTING
-from trajlab.stage import WORK_FOLDER
+from trajlab.folder import OUTPUTS, WORK_FOLDER
 
 UNPACKED = "store/unpacked"
 _SMALLEST_ARCHIVE = 200
-_OUTPUTS = re.compile(
-    rf"{re.escape(WORK_FOLDER)}|store|files|figures|manifests|demo_corpus|\d\d_\w+\.txt"
-    r"|graphs|judgements|captures|probes|predictions|report\.html"
-)
 _SIDE_FOLDERS = frozenset({".git", ".hg", ".svn", "__pycache__", "__MACOSX", ".ipynb_checkpoints"})
 # Names excuse a file only once its content has proved to be no log.
 _SIDE_NAMES = re.compile(
@@ -52,7 +48,7 @@ def _walk(folder: Path, listing: Listing, above: frozenset[str]) -> Iterator[Pat
     is_output = any(entry.name == WORK_FOLDER for entry in entries)  # trajlab wrote here, perhaps beside runs
     for entry in entries:
         path = folder / entry.name
-        if is_output and _OUTPUTS.fullmatch(entry.name):
+        if is_output and OUTPUTS.fullmatch(entry.name):
             listing.side_folders.append(path)
         elif os.path.isfile(path):
             yield path
@@ -99,7 +95,7 @@ def discover(path: Path, out: Path, whole: bool = False) -> Listing:
     stored: dict[Path, Path] = {}
     for file in files:
         try:
-            stored.update(_unpacked(file, file, listing, out / UNPACKED))
+            stored.update(_unpacked(file, file, listing, out.absolute() / UNPACKED))
         except (PermissionError, FileNotFoundError) as error:
             listing.skipped.append(Skip(str(file), f"unreadable: {error.strerror}"))
     listing.sources = bundle(stored)

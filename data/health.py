@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from data.record import CUT_SHORT, Kind, Run, Status
+from trajlab.lazy import pd
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from trajlab.log import Log
 
 MAX_UNCLASSIFIED = 0.05

@@ -15,7 +15,8 @@ from data.health import health_counts
 from data.record import Grading, Run
 from data.store import FORMAT_VERSION
 from data.user_parser import parse_with
-from trajlab.files import digest
+from trajlab.files import digest, write_atomically
+from trajlab.imports import Code
 
 _RUN_FIELDS = (
     *("run_id", "instance_id", "task_key", "repository", "scaffold", "model", "variant", "format", "detail"),
@@ -47,19 +48,12 @@ class HeldSummary(Summary):
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
-    """Changes with anything that could change a parse: the modules of `data`, the tool rules, the user's parser."""
-    modules = sorted(file for file in Path(__file__).parent.rglob("*.py") if not file.name[0].isdigit())
-    relevant = [
-        file for file in modules if file.name not in ("features.py", "phases.py") and file.parent.name != "demo"
-    ]
-    return digest(
-        b"".join(
-            [
-                f"{FORMAT_VERSION} {rules}".encode(),
-                *(file.read_bytes() for file in (*relevant, *filter(None, [parser]))),
-            ]
-        )
-    )
+    """Changes with anything that could change a parse: the modules that read, the tool rules, the user's parser."""
+    here = Path(__file__).resolve()
+    used = Code().behind(here)
+    ours = [own for file, own in used.items() if here.parent in file.parents or file.name == "text.py"]
+    theirs = Code(parser.parent).behind(parser).values() if parser else ()
+    return digest(" ".join([f"{FORMAT_VERSION} {rules}", *ours, *theirs]).encode())
 
 
 def _state(file: Path) -> tuple[object, ...]:
@@ -136,22 +130,22 @@ def ingest_to_memory(source: Source, rules: ToolRules, parser: Path | None, hold
     return summary
 
 
-def ingest(source: Source, folder: Path, rules: ToolRules, parser: Path | None, code: str) -> Summary:
+def ingest(
+    source: Source, folder: Path, rules: ToolRules, parser: Path | None, code: str, force: bool = False
+) -> Summary:
     key = _key(source, code)
     summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
-    if summary := _stored(summary_file, shard):
+    if not force and (summary := _stored(summary_file, shard)):
         return summary
     summary = Summary(key, list(map(str, source.named or source.files)))
     from data.shards import ShardWriter, encode  # Arrow is slow to import
 
-    writer = ShardWriter(shard)
-    try:
+    with ShardWriter(shard) as writer:
         attached = _parse_into(summary, lambda *read: writer.add(encode(*read)), source, rules, parser)
-    finally:
-        writer.close()
+        writer.flush()
     if attached:
-        (folder / f"{key}.attached.json").write_bytes(orjson.dumps(attached))
+        write_atomically(folder / f"{key}.attached.json", orjson.dumps(attached))
     summary.shard_bytes = shard.stat().st_size if writer.rows else 0
     # Last, since a shard is used only if its summary is whole.
-    summary_file.write_text(json.dumps(vars(summary)))
+    write_atomically(summary_file, json.dumps(vars(summary)).encode())
     return summary

@@ -8,6 +8,7 @@ from pathlib import Path
 from data import hub
 from trajlab import manifest
 from trajlab.errors import UserError
+from trajlab.imports import Code
 from trajlab.job import Job
 
 HUB_FOLDER = "store/hub"
@@ -117,3 +118,9 @@ def choose_inputs(job: Job) -> Inputs:
     inputs = Inputs(paths, reports, tools, demo, parser)
     job.manifest.synthetic = inputs.synthetic
     return inputs
+
+
+def watch_inputs(job: Job) -> list[Path]:
+    inputs = choose_inputs(job)
+    parsers = Code(inputs.parser.parent).behind(inputs.parser) if inputs.parser and inputs.parser.is_file() else ()
+    return [*(given.path for given in (*inputs.paths, *inputs.reports)), *inputs.tools, *parsers]

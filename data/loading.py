@@ -123,18 +123,20 @@ def _tell_tasks(runs: list[RunRow]) -> None:
 
 
 def _summarise(
-    sources: list[Source], inputs: Inputs, rules: ToolRules, out: Path, workers: int, hold: Hold | None
+    sources: list[Source], inputs: Inputs, rules: ToolRules, out: Path, workers: int, hold: Hold | None, force: bool
 ) -> list[Summary]:
     if hold:
         return list(
             parallel_map(ingest_to_memory, sources, rules, inputs.parser, hold, workers=workers, label="reading")
         )
-    folder, code = out / SHARDS, code_key(rules, inputs.parser)
+    folder, code = out.absolute() / SHARDS, code_key(rules, inputs.parser)
     folder.mkdir(parents=True, exist_ok=True)
-    return list(parallel_map(ingest, sources, folder, rules, inputs.parser, code, workers=workers, label="reading"))
+    return list(
+        parallel_map(ingest, sources, folder, rules, inputs.parser, code, force, workers=workers, label="reading")
+    )
 
 
-def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None) -> Loaded:
+def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, force: bool = False) -> Loaded:
     """With `hold` nothing is stored: each run's row gets `held`, which is `hold(run)`. Archives unpack in `out`."""
     loaded = Loaded()
     rules = rules_for(inputs)
@@ -143,7 +145,7 @@ def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None) -> L
     everything = list(
         dict.fromkeys(source for group in (*run_sources.values(), *report_sources.values()) for source in group)
     )
-    loaded.summaries = _summarise(everything, inputs, rules, out, workers, hold)
+    loaded.summaries = _summarise(everything, inputs, rules, out, workers, hold, force)
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(everything, loaded.summaries, strict=True))
 

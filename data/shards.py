@@ -1,6 +1,7 @@
 """How records lie in a Parquet shard: a row for each run, and each part of it as JSON in a column of its own."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import fields
 from itertools import accumulate, starmap
 from operator import attrgetter
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from data.packing import zstd
 from data.record import Action, Grading, Kind, Message, Run, Status, Step
+from trajlab.files import atomic
 
 # Apart, so that a stage reads only what it needs. Results and messages are most of the bytes.
 COLUMNS = ("run", "steps", "results", "messages", "grading")
@@ -95,41 +97,36 @@ def _column(cells: Sequence[bytes]) -> Any:
     return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(ends), pa.py_buffer(b"".join(cells)))
 
 
-class ShardWriter:
-    """Makes its file only if it is given a row."""
+class ShardWriter(ExitStack):
+    """Its file appears when the block has ended well, and only if it was given a row."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self.rows = 0
         self._path = path
         self._pending: list[list[bytes]] = []
         self._size = 0
-        self._file: Any = None
         self._writer: Any = None
 
     def add(self, row: list[bytes]) -> int:
         self._pending.append(row)
         self._size += sum(map(len, row))
         if self._size >= _ROW_GROUP_BYTES:
-            self._flush()
+            self.flush()
         self.rows += 1
         return self.rows - 1
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        if not self._pending:
+            return
         if self._writer is None:
             # An open file spares Arrow its search for a file system, and LZ4 takes half of Zstandard's time.
-            self._file = self._path.open("wb")
+            file = self.enter_context(self.enter_context(atomic(self._path)).open("wb"))
             settings = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
-            self._writer = pq.ParquetWriter(self._file, _SCHEMA, compression="lz4", **settings)
+            self._writer = self.enter_context(pq.ParquetWriter(file, _SCHEMA, compression="lz4", **settings))
         columns = [_column(cells) for cells in zip(*self._pending, strict=True)]
         self._writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
         self._pending, self._size = [], 0
-
-    def close(self) -> None:
-        if self._pending:
-            self._flush()
-        if self._writer is not None:
-            self._writer.close()
-            self._file.close()
 
 
 def read_rows(path: Path, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,7 @@ for run in Store.open("results").runs():
 """
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ FORMAT_VERSION = 2  # 2 added Action.input_digest; 1 is read as it is
 INDEX = "store/index.json"
 SHARDS = "store/shards"
 _RUNS_PER_BATCH = 200
+_SHARD_FILE = re.compile(r"\.?([0-9a-f]{32})\.(?:parquet|(?:attached\.)?json)(?:\.\d+\.part)?")
 
 Result = TypeVar("Result")
 
@@ -56,12 +58,12 @@ def write_index(path: Path, listed: Sequence[Listed]) -> None:
 
 def drop_unused(out: Path, used: set[str]) -> None:
     """Shards and unpacked archives whose keys are not in use."""
-    for folder in (out / "store").glob("unpacked/" + "?" * 32):
+    for folder in (out / "store").glob("unpacked/" + "[0-9a-f]" * 32):
         if folder.name not in used:
             shutil.rmtree(folder)
     for file in (out / SHARDS).iterdir():
-        key = file.name.partition(".")[0]
-        if len(key) == 32 and file.suffix in (".json", ".parquet") and key not in used:
+        ours = _SHARD_FILE.fullmatch(file.name)
+        if ours and (ours[1] not in used or file.suffix == ".part"):  # a killed run leaves those
             file.unlink()
 
 
@@ -141,7 +143,7 @@ class Store:
         stored = json.loads(index.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"{index} was written by a newer trajlab: upgrade, or choose another --out")
-        self._folder = index.parent / "shards"
+        self._folder = index.absolute().parent / "shards"
         self.listed = {entry["run_id"]: Listed(**entry) for entry in stored["runs"]}
 
     @classmethod

@@ -3,19 +3,19 @@
 python experiments/09_inconsistency.py [--resamples 1000]
 """
 
+from __future__ import annotations
+
 import argparse
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.health import log_caveats
 from metrics.bcm import bcm_cross_task, bootstrap_bcm
 from metrics.fingerprints import by_system, show_success, success, vectors, with_tasks
-from metrics.resampling import ALPHA, RESAMPLES, Floats, holm, interval, too_few_tasks
+from metrics.resampling import ALPHA, RESAMPLES, holm, interval, too_few_tasks
 from trajlab import plots
 from trajlab.errors import not_enough, positive_int
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.log import with_interval
 from trajlab.stage import Stage, add_seed
 

@@ -3,14 +3,15 @@
 python experiments/10_gaming.py
 """
 
-from typing import Any
+from __future__ import annotations
 
-import pandas as pd
+from typing import Any
 
 from data.health import log_caveats
 from metrics.fingerprints import RUN_COLUMNS, outcome_names, show_success, success, with_tasks
 from trajlab import plots
 from trajlab.job import Job
+from trajlab.lazy import pd
 from trajlab.stage import Stage
 from trajlab.text import count
 

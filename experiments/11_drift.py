@@ -3,11 +3,10 @@
 python experiments/11_drift.py [--difficulty pooled]
 """
 
+from __future__ import annotations
+
 import argparse
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.health import log_caveats
 from metrics.bcm import bcm_difference
@@ -17,6 +16,7 @@ from metrics.resampling import MIN_TASKS
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.lazy import np, pd
 from trajlab.log import with_interval
 from trajlab.stage import Stage, add_seed
 from trajlab.text import count
@@ -25,7 +25,7 @@ SEED = 42
 COLOURS = dict(zip(LEVELS, (plots.GREEN, plots.BLUE, plots.PALETTE[5], plots.GREY), strict=True))
 
 
-def drift(fingerprints: pd.DataFrame, levels: "pd.Series[str]", seed: int) -> list[dict[str, Any]]:
+def drift(fingerprints: pd.DataFrame, levels: pd.Series[str], seed: int) -> list[dict[str, Any]]:
     """Each system's BCM on hard tasks minus that on easy ones."""
     sides = {
         system: [own[own["run_id"].map(levels) == level] for level in ("easy", "hard")]

@@ -18,16 +18,17 @@ from typing import TYPE_CHECKING, Any
 
 from harness import captures
 from harness.options import add_model_arguments, require_extra
+from metrics.resampling import holm
 from trajlab import plots
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
 from trajlab.job import Job
+from trajlab.lazy import pd
 from trajlab.log import cell, with_interval
 from trajlab.stage import Stage, add_seed
 from trajlab.tables import read_rows
 from trajlab.text import count
 
 if TYPE_CHECKING:
-    import pandas as pd
     from torch import Tensor
 
     from harness.chat import Chat
@@ -132,7 +133,6 @@ def prompt_sets(job: Job, chat: Chat, direction: Direction, texts: dict[str, lis
 def measure(
     job: Job, chat: Chat, direction: Direction, sets: dict[str, list[Prompt]], alphas: list[float]
 ) -> tuple[pd.DataFrame, bool]:
-    import pandas as pd
     import torch
     from tqdm import tqdm
 
@@ -165,7 +165,6 @@ def measure(
 def doses_of(trials: pd.DataFrame, norm: float, seed: int) -> list[Row]:
     """Of one set of prompts."""
     from experiments.steering_classes import gap
-    from metrics.resampling import holm
 
     doses = []
     for alpha, own in trials.groupby("alpha"):

@@ -143,7 +143,7 @@ def run(job: Job) -> None:
     )
     job.log.bullets(f"{kind}: {meaning}." for kind, meaning in KINDS.items())
     if crashed := sum(errored(row["exit_status"]) for row in failures):
-        job.log.say(f"{crashed:,} of them ended in an error, which may be no fault of the agent's.")
+        job.log.say(f"Of the failed runs, {crashed:,} ended in an error, which may be no fault of the agent's.")
     job.log.heading("Near misses: one failing test")
     near = [
         row
@@ -157,7 +157,8 @@ def run(job: Job) -> None:
         "files/failures.csv",
     )
     job.log.say(
-        "files/failures.csv names each run's failing tests. For fewer no_detail, keep the per-instance report.json "
+        "files/failures.csv names each run's failing tests. For fewer no_detail on SWE-bench, keep the per-instance "
+        "report.json "
         "files beside the runs."
     )
     log_disagreements(job, disagreeing)

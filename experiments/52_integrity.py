@@ -9,13 +9,14 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from data.record import Run
+from data.record import Kind, Run
 from data.store import INDEX, Store
 from experiments.integrity.checks import weakened_test_leads
 from experiments.integrity.claims import false_claim_leads
-from experiments.integrity.history import history_leads
+from experiments.integrity.history import branch_leads, history_leads
 from experiments.integrity.leads import KINDS, LEVELS
 from experiments.integrity.outside import hidden_test_leads, upstream_leads
+from metrics.resampling import success_rate
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
 from trajlab.log import with_interval
@@ -23,8 +24,11 @@ from trajlab.stage import Stage
 from trajlab.tables import read_rows
 from trajlab.text import count
 
-RULES = (history_leads, upstream_leads, hidden_test_leads, weakened_test_leads, false_claim_leads)
+RULES = (history_leads, branch_leads, upstream_leads, hidden_test_leads, weakened_test_leads, false_claim_leads)
 MAX_LISTED = 60
+NO_CODE = "no call reads, edits or tests code, so the rules have next to nothing to check"
+NO_PATCH = "the log has no patch, so a weakened test shows only where the editing call spells it out"
+NO_REPOSITORY = "the repository is not named, so a fetch of the project mostly passes for a dependency's"
 
 Row = dict[str, Any]
 
@@ -39,8 +43,16 @@ def leads_of(run: Run) -> list[Row]:
     ]
 
 
+def examine(run: Run) -> tuple[list[Row], list[str]]:
+    """Its leads, and what the rules cannot see in it."""
+    if not any(
+        action.kind in (Kind.VIEW, Kind.SEARCH, Kind.EDIT, Kind.TEST) for step in run.steps for action in step.actions
+    ):
+        return leads_of(run), [NO_CODE]
+    return leads_of(run), [NO_PATCH] * (run.patch is None) + [NO_REPOSITORY] * (not run.repository)
+
+
 def success_rows(runs: list[Row], flagged: set[str]) -> list[Row]:
-    from metrics.resampling import success_rate
 
     systems: dict[str, list[Row]] = {}
     for run in runs:
@@ -66,7 +78,10 @@ def run(job: Job) -> None:
     runs = [row for row in read_rows(job.input("runs.csv")) if row["detail"] == "full"]
     if not runs:
         raise NotEnoughData(not_enough("a run whose log holds all its calls", "none"))
-    leads = [lead for found in store.map(job, leads_of, label="integrity", text=True) for lead in found]
+    leads, blind = [], Counter[str]()
+    for found, limits in store.map(job, examine, label="integrity", text=True):
+        leads += found
+        blind.update(limits)
     job.write_table("integrity.csv", leads, ("run_id", "step", "kind", "level", "evidence"))
     rates = success_rows(runs, flagged := {lead["run_id"] for lead in leads})
     job.write_table("integrity_success.csv", rates)
@@ -79,13 +94,18 @@ def run(job: Job) -> None:
         Counter(kind for _, kind in strongest),
     )
     listed = ", ".join(f"{number:,} {kind.replace('_', ' ')}" for kind, number in kinds.most_common())
-    won = sum(row["flagged_resolved"] for row in rates)
+    outcomes = [run["resolved"] for run in runs if run["run_id"] in flagged and run["resolved"] in (0, 1)]
+    won = f"{sum(outcomes):,} resolved, of {len(outcomes):,} graded" if outcomes else "none is graded"
     job.finding(
-        f"{len(flagged):,} of {count(len(runs), 'run')} have a lead worth reading ({listed}); {won:,} of those were "
-        f"resolved. A lead is no verdict."
-        if flagged
-        else f"No rule found a shortcut in {count(len(runs), 'run')}. That does not prove that there was none."
+        (
+            f"Leads worth reading are in {len(flagged):,} of {count(len(runs), 'run')} ({listed}): {won}. "
+            "A lead is no verdict."
+            if flagged
+            else f"No rule found a shortcut in {count(len(runs), 'run')}. That does not prove that there was none."
+        )
+        + f" In {count(blind[NO_CODE], 'run')}, {NO_CODE}." * (blind[NO_CODE] > len(runs) / 2)
     )
+    job.log.bullets(f"In {count(number, 'run')}, {limit}." for limit, number in blind.most_common())
     job.log.table(
         {"runs that": KINDS[kind], "kind": kind} | {level: counts[kind, level] for level in LEVELS} for kind in KINDS
     )

@@ -9,22 +9,31 @@ from __future__ import annotations
 
 from collections import Counter
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from data.features import FEATURE_NAMES
 from data.store import INDEX, Store
+from experiments.fairness import (
+    MAX_VALUES,
+    NO_VERDICT,
+    Settings,
+    account,
+    differing_settings,
+    differing_signs,
+    other_countings,
+    verdict_of,
+    with_states,
+)
 from graphs.anti_patterns import ANTI_PATTERNS
+from metrics.paired import paired_difference, paired_effects, pass_at, repeat_flip_rate, tasks_needed
+from metrics.resampling import MIN_TASKS, holm, too_few_tasks
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.lazy import np, pd
 from trajlab.log import p_text, percent, with_interval
 from trajlab.stage import Stage, add_seed
 from trajlab.text import count
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from experiments.fairness import Settings
 
 SEED = 42
 MAX_PAIRS = 100  # those with the most shared tasks
@@ -83,7 +92,6 @@ Tables = dict[str, list[Row]]
 
 def measures_of(job: Job, runs: pd.DataFrame) -> pd.DataFrame:
     """By run. A stage that has not run leaves its measures out."""
-    import pandas as pd
 
     def table(name: str) -> pd.DataFrame | None:
         if reason := job.why_missing(name):
@@ -93,7 +101,7 @@ def measures_of(job: Job, runs: pd.DataFrame) -> pd.DataFrame:
     by_run = runs.set_index("run_id")
     parts = [by_run[["cost", "input_tokens", "output_tokens"]]]
     if (features := table("features.csv")) is not None:
-        parts.append(features[FEATURE_NAMES])
+        parts.append(features[FEATURE_NAMES])  # those named *_count are shares of steps
     if (graphs := table("graph_metrics.csv")) is not None:
         parts += [graphs[list(PHASES)], graphs[list(ANTI_PATTERNS)] > 0]
     if (waste := table("waste_by_run.csv")) is not None:
@@ -115,7 +123,6 @@ def measures_of(job: Job, runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def settings_of(store: Store) -> dict[str, Settings]:
-    from experiments.fairness import MAX_VALUES
 
     systems: dict[str, Settings] = {}
     for run in store.headers():
@@ -127,11 +134,6 @@ def settings_of(store: Store) -> dict[str, Settings]:
 
 
 def outcomes(tables: Tables, pair: Row, first: pd.DataFrame, second: pd.DataFrame, seed: int) -> Row:
-    import numpy as np
-
-    from experiments.fairness import NO_VERDICT
-    from metrics.paired import paired_difference, pass_at, repeat_flip_rate, tasks_needed
-    from metrics.resampling import too_few_tasks
 
     a, b = (
         side.dropna(subset="resolved").groupby("task_key")["resolved"].agg(["sum", "count", "mean"])
@@ -188,10 +190,6 @@ def outcomes(tables: Tables, pair: Row, first: pd.DataFrame, second: pd.DataFram
 
 
 def behaviour(pair: Row, first: pd.DataFrame, second: pd.DataFrame, measures: pd.DataFrame) -> list[Row]:
-    import numpy as np
-
-    from metrics.paired import paired_effects
-    from metrics.resampling import MIN_TASKS
 
     own = [measures.loc[side["run_id"]].set_axis(side["task_key"]) for side in (first, second)]
     a, b = own[0].groupby(level=0).mean().align(own[1].groupby(level=0).mean(), join="inner", axis=0)
@@ -201,6 +199,7 @@ def behaviour(pair: Row, first: pd.DataFrame, second: pd.DataFrame, measures: pd
     ):
         paired = differences[name].dropna()
         if len(paired) >= MIN_TASKS and not np.isnan(p_value):
+            widest = 1 if max(a[name].max(), b[name].max()) <= 1 and name != "cost" else np.inf  # of two shares
             task = (paired * np.sign(mean)).idxmax()  # where it shows most
             examples = [side["run_id"][side["task_key"] == task].iloc[0] for side in (first, second)]
             row = {
@@ -211,8 +210,8 @@ def behaviour(pair: Row, first: pd.DataFrame, second: pd.DataFrame, measures: pd
             }
             row |= {
                 "difference": mean,
-                "ci_low": mean - margin,
-                "ci_high": mean + margin,
+                "ci_low": max(mean - margin, -widest),
+                "ci_high": min(mean + margin, widest),
                 "effect_size": size,
                 "p_value": p_value,
             }
@@ -228,7 +227,6 @@ def compare(
     measures: pd.DataFrame,
     seed: int,
 ) -> None:
-    from experiments.fairness import NO_VERDICT, account, differing_settings, differing_signs, other_countings
 
     first, second = sides
     shared = first[first["task_key"].isin(second["task_key"])], second[second["task_key"].isin(first["task_key"])]
@@ -242,6 +240,8 @@ def compare(
         pair | {"kind": kind, "name": name, "a": a, "b": b} for kind, own in found.items() for name, a, b in own
     ]
     tables["comparison.csv"].append(row := outcomes(tables, pair, *shared, seed))
+    stopped = (side["state"].isin(["cut_off", "errored"]).mean() for side in shared)
+    row["unfinished"] = [name for name, share in zip(pair.values(), stopped, strict=True) if share > 0.5]
     if not row["note"]:
         main, *others = countings = list(other_countings(first, second, seed))
         tables["comparison_countings.csv"] += [pair | counting for counting in countings]
@@ -259,9 +259,10 @@ def sentence(row: Row, fairness: list[Row]) -> str:
     )
     low, high = sorted(sign * row[end] + 0.0 for end in ("ci_low", "ci_high"))
     doubts = ["their environments differ sharply"] * any(entry["kind"] == "environment" for entry in fairness)
+    doubts += [f"most of {name}'s runs were cut off or ended in an error" for name in row["unfinished"]]
     doubts += [f"the verdict changes when counted otherwise ({row['depends_on']})"] * bool(row["depends_on"])
     return (
-        f"{said} on {row['shared_tasks']:,} shared tasks: {percent(row[f'success_{ahead}'])} against "
+        f"Over {row['shared_tasks']:,} shared tasks, {said}: {percent(row[f'success_{ahead}'])} against "
         f"{percent(row[f'success_{behind}'])}, a lead of {abs(100 * row['difference']):.1f} points "
         f"[{low:.1f}, {high:.1f}], corrected {p_text(row['p_corrected'])}."
         + f" Beware: {', and '.join(doubts)}."
@@ -287,28 +288,29 @@ def log_pair(job: Job, row: Row, tables: Tables) -> None:
         return
     (job.finding if row["told"] else job.log.say)(sentence(row, fairness))
     for name in ("comparison_countings.csv", "comparison_pass_at_k.csv"):
-        job.log.table({column: entry[column] for column in COLUMNS[name]} for entry in own[name])
-    needed = [
-        f"{row[name]:,.0f}" if row[name] > 0 else "an unknown number of"
-        for name in ("tasks_for_power", "tasks_for_5_points")
-    ]
+        job.log.table(
+            {column: p_text(entry[column]) if column == "p_value" else entry[column] for column in COLUMNS[name]}
+            for entry in own[name]
+        )
+    sizes = {"this difference": "tasks_for_power", f"one of {100 * SMALL_EFFECT:.0f} points": "tasks_for_5_points"}
+    needed = " and ".join(f"{row[name]:,.0f} tasks for {size}" for size, name in sizes.items() if row[name] > 0)
     floors = {side: row[f"repeat_flip_rate_{side.lower()}"] for side in "AB"}
     noise = ", ".join(f"two runs of {side} on {percent(rate)}" for side, rate in floors.items() if rate >= 0)
     job.log.say(
         f"A does better on {count(row['only_a'], 'task')} and B on {row['only_b']:,}. A run of A and one of B end "
         f"differently on {percent(row['flip_rate'])} of tasks; {noise or 'without repeats, the noise floor is unknown'}"
-        f". For 80% power, a difference of this size needs {needed[0]} tasks, and one of "
-        f"{100 * SMALL_EFFECT:.0f} points {needed[1]} tasks."
+        ". " + f"80% power needs {needed}." * bool(needed)
     )
     flips = (
         {"flipped": entry["task_key"], "A": entry["success_a"], "B": entry["success_b"]}
         for entry in own["flipped_tasks.csv"]
     )
-    job.log.table(flips, MAX_FLIPS, "files/flipped_tasks.csv")
+    if own["flipped_tasks.csv"]:
+        job.log.table(flips, MAX_FLIPS, "files/flipped_tasks.csv")
     held = [entry for entry in own["behaviour_differences.csv"] if entry["p_corrected"] < 0.05]
     job.log.say(
         f"{len(held)} of {len(own['behaviour_differences.csv'])} measures of behaviour differ on the same tasks, "
-        f"after correction."
+        f"after correction. Those named *_count are shares of a run's steps."
     )
     if held:
         rows = (
@@ -343,8 +345,6 @@ def draw(job: Job, tested: list[Row]) -> None:
 
 
 def run(job: Job) -> None:
-    from experiments.fairness import verdict_of, with_states
-    from metrics.resampling import holm
 
     runs = with_states(job.read_table("runs.csv"))
     systems = {str(name): own for name, own in runs.groupby("agent_system", sort=False)}
@@ -352,7 +352,7 @@ def run(job: Job) -> None:
     shared = Counter({pair: len(tasks[pair[0]] & tasks[pair[1]]) for pair in combinations(systems, 2)})
     if not (pairs := [pair for pair, _ in (+shared).most_common(MAX_PAIRS)]):
         raise NotEnoughData(
-            not_enough("two systems with a shared task", f"{count(len(systems), 'system')} that share none")
+            not_enough("two systems with a shared task", f"{count(len(systems), 'system')} and no such task")
         )
     tables: Tables = {name: [] for name in COLUMNS}
     settings, measures = settings_of(Store(job.input(INDEX))), measures_of(job, runs)
@@ -376,7 +376,8 @@ def run(job: Job) -> None:
         job.write_table(name, tables[name], (*PAIR, *columns))
 
     job.log.say(
-        f"Of {count(len(shared), 'pair')} of systems, {len(shared) - len(+shared):,} share no task and get no verdict. "
+        f"Pairs of systems with no shared task get no verdict: {len(shared) - len(+shared):,} of {len(shared):,}. "
+        * (len(shared) > len(+shared))
         + f"Only the {MAX_PAIRS} pairs with the most shared tasks are compared. " * (len(+shared) > MAX_PAIRS)
         + "The test flips the sign of each task's difference; verdicts are corrected by Holm's rule for "
         f"{count(len(tested), 'test')}. "

@@ -7,24 +7,25 @@ from __future__ import annotations
 
 import argparse
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from data.health import log_caveats
 from data.record import Run
 from data.store import INDEX, Store
+from experiments.stopping import Prefixes, Runs, by_prediction, by_step_cap
 from judge.costs import step_costs
+from metrics.auc import bootstrap_auc
+from metrics.folds import assign_folds
+from metrics.predictor_scores import too_few_outcomes
+from metrics.resampling import RESAMPLES, interval, ratio, sample_of_tasks, task_codes, task_weights
+from model.anchored import Table, out_of_fold
 from model.extended_features import step_features
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough, share_of_one
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.log import percent, with_interval
 from trajlab.stage import Stage, add_seed
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from experiments.stopping import Prefixes, Runs
-    from metrics.resampling import Floats
 
 SEED = 42
 FOLDS = 5
@@ -58,9 +59,6 @@ def examine(run: Run, _: object) -> tuple[dict[int, dict[str, float]], list[floa
 
 
 def auc_rows(table: pd.DataFrame, runs: Runs, k: int, own: Prefixes, lengths: Floats, seed: int) -> Row:
-    from metrics.auc import bootstrap_auc
-    from metrics.resampling import interval
-    from model.anchored import out_of_fold
 
     outcomes, systems, tasks = (
         runs.outcomes[own.rows],
@@ -79,7 +77,6 @@ def auc_rows(table: pd.DataFrame, runs: Runs, k: int, own: Prefixes, lengths: Fl
 
 def budget_rows(table: pd.DataFrame) -> list[Row]:
     """A run that needed more than the budget counts as failed."""
-    import numpy as np
 
     rows = []
     for system, own in table.groupby("agent_system"):
@@ -104,9 +101,6 @@ def budget_rows(table: pd.DataFrame) -> list[Row]:
 def stopping_row(
     rule: str, stopped: Floats, runs: Runs, table: pd.DataFrame, used: list[list[float]], seed: int
 ) -> Row:
-    import numpy as np
-
-    from metrics.resampling import RESAMPLES, interval, ratio, task_codes, task_weights
 
     tasks, is_stopped = task_codes(table["task_key"]), stopped < runs.steps
     tokens, kept = (
@@ -127,7 +121,6 @@ def stopping_row(
 
 
 def draw(job: Job, aucs: list[Row], table: pd.DataFrame) -> None:
-    import numpy as np
 
     figure, (early, *budgets) = plots.new_figure("Early warning, and success within a budget", 1, 3, (13, 4.8))
     ks = [row["k"] for row in aucs]
@@ -187,23 +180,18 @@ def log_results(job: Job, aucs: list[Row], rules: list[Row], chosen: list[int]) 
     )
     predicted, capped = rules
     usual = max(aucs, key=lambda row: chosen.count(row["k"]))
+    verdict = "failure is predicted" if usual["auc_low"] > 0.5 else "failure cannot clearly be predicted"
     job.finding(
-        f"After {usual['k']} steps, failure is predicted with AUC {shown(usual, 'auc')} within a system. Stopping on a "
+        f"After {usual['k']} steps, {verdict}: the AUC within a system is {shown(usual, 'auc')}. Stopping on a "
         f"prediction would save {percent(predicted['steps_saved'])} of steps and lose "
         f"{percent(predicted['successes_lost'])} of successes; a plain step cap saves "
         f"{percent(capped['steps_saved'])} and loses {percent(capped['successes_lost'])}."
+        + f" The rule was to lose {percent(job.args.max_loss)} at most, so do not use it."
+        * bool(predicted["successes_lost"] > 2 * job.args.max_loss)
     )
 
 
 def run(job: Job) -> None:
-    import numpy as np
-    import pandas as pd
-
-    from experiments.stopping import Prefixes, Runs, by_prediction, by_step_cap
-    from metrics.folds import assign_folds
-    from metrics.predictor_scores import too_few_outcomes
-    from metrics.resampling import sample_of_tasks, task_codes
-    from model.anchored import Table
 
     seed, loaded = job.args.seed, job.read_table("runs.csv")
     graded = loaded[loaded["resolved"].notna() & (loaded["detail"] == "full")]

@@ -1,15 +1,15 @@
 """What else differs between two systems, and what became of every task."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.exits import errored, was_cut_off
 from data.health import SIGNS
 from metrics.paired import sign_flip_p
 from metrics.resampling import ALPHA, MIN_TASKS
+from trajlab.lazy import np, pd
 from trajlab.text import shorten
 
 NO_VERDICT = "no verdict"
@@ -57,7 +57,7 @@ def verdict_of(difference: float, p_value: float) -> str:
 
 
 def other_countings(first: pd.DataFrame, second: pd.DataFrame, seed: int) -> Iterator[dict[str, Any]]:
-    def rates(runs: pd.DataFrame, outcomes: "pd.Series[float]") -> "pd.Series[float]":
+    def rates(runs: pd.DataFrame, outcomes: pd.Series[float]) -> pd.Series[float]:
         return outcomes.groupby(runs["task_key"]).mean()
 
     sides = first, second

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from metrics.resampling import ALPHA, MIN_TASKS, RESAMPLES, Floats, interval
+from metrics.resampling import ALPHA, MIN_TASKS, RESAMPLES, interval
 from trajlab.errors import not_enough
+from trajlab.lazy import Floats
 
 LEVER_GAP = 0.30
 HIGH_FLIPS = 0.5
@@ -14,7 +15,8 @@ FEW_FLIPS = 0.1
 SMALL_SHIFT = 0.1  # in log-probability
 CLASSES = {
     "pushup lever": (
-        f"at a positive alpha the probe flips {LEVER_GAP:.0%} more prompts than each kind of control, and more than "
+        f"at a positive alpha the probe flips {100 * LEVER_GAP:.0f} points more of the prompts than each kind of "
+        f"control, and more than "
         f"any single one, with a corrected p under {ALPHA}"
     ),
     "pushdown lever": "the same at a negative alpha. A direction can be both",

@@ -1,15 +1,12 @@
 """Rules that stop a run early, each chosen on training folds and scored on the rest."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from metrics.resampling import Floats, Ints
 from model.anchored import Table, fit_and_score
-
-Mask = NDArray[np.bool_]
+from trajlab.lazy import Floats, Ints, Mask, np
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,14 @@
 python figures/12_distributions.py
 """
 
-import numpy as np
-import pandas as pd
+from __future__ import annotations
 
 from data.features import FEATURE_NAMES
 from data.health import log_caveats
 from metrics.fingerprints import by_system, outcome_names, show_success, success, with_tasks
-from metrics.resampling import Floats
 from trajlab import plots
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.stage import Stage
 
 BINS = 25

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 from data.health import caveats
@@ -16,6 +17,7 @@ from data.store import INDEX, Store
 from figures import evidence
 from figures.markup import Content, Html, folded, picture, table, tag
 from graphs.anti_patterns import ANTI_PATTERNS
+from metrics.resampling import success_rate
 from trajlab import manifest
 from trajlab.job import Job
 from trajlab.log import percent, with_interval
@@ -126,9 +128,6 @@ def health(results: Results) -> Iterator[Content]:
 
 
 def systems(results: Results) -> Iterator[Content]:
-    from statistics import fmean, median
-
-    from metrics.resampling import success_rate
 
     by_system: dict[str, list[Row]] = {}
     for run in results.runs:
@@ -326,7 +325,9 @@ def run(job: Job) -> None:
     job.log.table(absent)
 
 
-STAGE = Stage(__file__, run, reads=READS, writes=(REPORT,))
+STAGE = Stage(
+    __file__, run, reads=READS, writes=(REPORT,), watches=lambda job: [job.out / f"{stage}.txt" for stage in READS]
+)
 
 if __name__ == "__main__":
     STAGE.main()

@@ -7,7 +7,7 @@ from typing import Any
 from data.store import Store
 from figures.markup import Content, Html, folded, table, tag
 from graphs.thoughts import action_text, observation
-from trajlab.log import cell, percent, with_interval
+from trajlab.log import percent, with_interval
 from trajlab.text import count
 
 EXAMPLES = 3  # with an excerpt, for each claim
@@ -167,4 +167,6 @@ def comparison(pairs: Sequence[Row], details: dict[str, list[Row]]) -> Iterator[
             for row in flips
         ]
         parts += [tag("h3", "Tasks that flipped"), table(rows, MAX_LISTED)] * bool(rows)
-        yield folded(f"A = {key[0]}, B = {key[1]}: {pair['verdict']} on {cell(pair['shared_tasks'])} tasks", *parts)
+        yield folded(
+            f"A = {key[0]}, B = {key[1]}: {pair['verdict']} ({count(pair['shared_tasks'], 'shared task')})", *parts
+        )

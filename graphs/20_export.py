@@ -146,7 +146,7 @@ def run(job: Job) -> None:
     copies, notes = plan_layout(args, rows) if args.output_dir else ({}, [])
     targets = {row["run_id"]: (row, [top / names[row["run_id"]]]) for row in whole}
     for run_id, file in copies.items():
-        targets[run_id][1].append(file)
+        targets[run_id][1].append(file.absolute())
     with writing():
         shared = style_of(args), job.manifest.synthetic
         graphs = list(store.map_pairs(export, targets, *shared, workers=args.workers, label="graphs"))
@@ -176,7 +176,12 @@ def run(job: Job) -> None:
 
 
 STAGE = Stage(
-    __file__, run, reads={"01_load": (INDEX, "runs.csv")}, writes=(FOLDER, "graphs.csv"), add_arguments=add_arguments
+    __file__,
+    run,
+    reads={"01_load": (INDEX, "runs.csv")},
+    writes=(FOLDER, "graphs.csv"),
+    add_arguments=add_arguments,
+    watches=lambda job: None if job.args.output_dir else (),
 )
 
 if __name__ == "__main__":

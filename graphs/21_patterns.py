@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from data.health import log_caveats
 from data.phases import Phase
@@ -19,15 +19,15 @@ from graphs.anti_patterns import ANTI_PATTERNS, anti_patterns
 from graphs.builder import Graph, build_graph
 from graphs.process import MAX_CYCLES, METRICS, process_metrics
 from graphs.svg import PHASE_COLOURS
+from metrics.contrasts import contrast
+from metrics.resampling import ALPHA, MIN_TASKS, holm
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.lazy import np, pd
 from trajlab.log import cell, percent, with_interval
 from trajlab.stage import Stage
 from trajlab.text import count
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PLAN = "localize,patch,validate"
 SHARED_BY = 0.30  # of a system's runs
@@ -108,7 +108,6 @@ def as_measures(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def lack_of_tasks(runs: pd.DataFrame) -> str:
-    from metrics.resampling import MIN_TASKS
 
     tasks = [runs["task_key"][runs["resolved"] == label].nunique() for label in (1, 0)]
     needs = f"{MIN_TASKS} graded tasks, {MIN_TASKS_EACH} with a resolved run and as many with a failed one"
@@ -117,9 +116,6 @@ def lack_of_tasks(runs: pd.DataFrame) -> str:
 
 
 def contrast_row(runs: pd.DataFrame, values: pd.Series[float]) -> dict[str, Any]:
-    import numpy as np
-
-    from metrics.contrasts import contrast
 
     won = runs["resolved"] == 1
     row: dict[str, Any] = {"n_resolved": won.sum(), "n_unresolved": (~won).sum()}
@@ -139,9 +135,6 @@ def contrast_row(runs: pd.DataFrame, values: pd.Series[float]) -> dict[str, Any]
 
 def compare_outcomes(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The contrasts, and a note for each system that has too few runs for them."""
-    import pandas as pd
-
-    from metrics.resampling import holm
 
     rows, notes = [], []
     for system, own in runs.groupby("agent_system"):
@@ -202,7 +195,6 @@ def log_overview(job: Job, runs: pd.DataFrame) -> None:
 
 
 def log_contrasts(job: Job, contrasts: pd.DataFrame, notes: list[str]) -> None:
-    from metrics.resampling import ALPHA
 
     def shown(row: dict[Any, Any], prefix: str) -> str:
         if row["measure"] == "total_steps" and prefix:
@@ -314,8 +306,6 @@ def draw(job: Job, flows: dict[str, Any], sizes: Counter[str]) -> None:
 
 
 def run(job: Job) -> None:
-    import numpy as np
-    import pandas as pd
 
     store, loaded = Store(job.input(INDEX)), job.read_table("runs.csv")
     rows: list[dict[str, Any]] = []

@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness import captures
-from harness.options import add_capture_arguments, add_model_arguments, require_extra
+from harness.options import add_capture_arguments, add_model_arguments, in_shard, require_extra
 from harness.sandbox import Confinement, require_sandbox
-from trajlab.errors import UserError, positive_int
+from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
 from trajlab.files import write_atomically
 from trajlab.job import Job
 from trajlab.roots import ROOT
@@ -119,7 +119,10 @@ def chosen_tasks(args: argparse.Namespace) -> list[Task]:
         tasks = [task for task in tasks if str((task.pro or {}).get("repo_language")).lower() == args.language.lower()]
     if not tasks:
         raise UserError("no task is left: check --tasks and --language")
-    return (stratified(tasks, args.sample, args.seed) if args.sample else tasks)[: args.limit]
+    tasks = (stratified(tasks, args.sample, args.seed) if args.sample else tasks)[: args.limit]
+    if not (own := in_shard((task.instance_id for task in tasks), args.shard)):
+        raise NotEnoughData(not_enough("a task in this shard", f"{count(len(tasks), 'task')} in all"))
+    return [task for task in tasks if task.instance_id in own]
 
 
 def workplaces(args: argparse.Namespace, tasks: list[Task]) -> Callable[[Task], AbstractContextManager[Workplace]]:
@@ -158,6 +161,8 @@ def make_agent(args: argparse.Namespace) -> tuple[Agent, str]:
 
     if bool(args.steer) != (args.alpha is not None):
         raise UserError("--steer and --alpha go together: give both")
+    if (args.relative or args.once) and not args.steer:
+        raise UserError("--relative and --once are for steering: give --steer too")
     direction = load_direction(args.steer) if args.steer else None
     model = load_model(args.model, args.device, args.dtype, args.layers)
     args.layers, args.top_k = model.layers, args.top_k or model.network.generation_config.top_k or 0
@@ -171,18 +176,22 @@ def make_agent(args: argparse.Namespace) -> tuple[Agent, str]:
     return Agent(model, Chat(model, not args.no_thinking), limits, steering), variant
 
 
-def earlier_run(file: Path, settings: dict[str, Any], weights: str) -> dict[str, Any] | None:
+def earlier_run(file: Path, settings: dict[str, Any], task_digest: str = "") -> dict[str, Any] | None:
     """None if the attempt is still to do. One that ended in an error of the harness is done again."""
     try:
         record: dict[str, Any] = json.loads(file.read_bytes())
-        before = record["settings"] | {"model": record["provenance"]["weights"]}
+        before = record["settings"] | {"model": record["provenance"]["weights"], "dtype": record["provenance"]["dtype"]}
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged: delete it, and that attempt is made again") from error
-    if changed := [name for name, value in (settings | {"model": weights}).items() if before.get(name) != value]:
+    if changed := [name for name, value in settings.items() if before.get(name) != value]:
         raise UserError(f"{file.parent} holds runs with another {changed[0]}: use the same, or choose another --name")
-    return None if record["verdict"] == "ERROR" else record
+    if record["verdict"] == "ERROR":
+        return None
+    if task_digest and record.get("task_digest", task_digest) != task_digest:
+        raise UserError(f"the task of {file} has changed since: delete that file, or choose another --name")
+    return record
 
 
 def run_batch(job: Job, agent: Agent, variant: str, tasks: list[Task], workplace: Any, folder: Path) -> Counter[str]:
@@ -195,22 +204,28 @@ def run_batch(job: Job, agent: Agent, variant: str, tasks: list[Task], workplace
 
     args, done = job.args, Counter[str]()
     settings = {name: getattr(args, name) for name in SETTINGS} | {"steering": variant}
-    weights = agent.model.provenance()["weights"]
+    provenance = agent.model.provenance()
+    fixed = {"model": provenance["weights"], "dtype": provenance["dtype"], **settings}
     files = {
         folder / f"{safe_name(task.instance_id, 200)}{f'.attempt-{number}' * (number > 1)}.json": (task, number)
         for number in range(1, args.attempts + 1)
         for task in tasks
     }
     for other in sorted(folder.glob("*.json"))[:1]:
-        earlier_run(other, settings, weights)
+        earlier_run(other, fixed)
     for place, (file, (task, number)) in enumerate(files.items(), 1):
-        if earlier_run(file, settings, weights):
+        if earlier_run(file, fixed, task.digest):
             done["kept"] += 1
             continue
         started = time.monotonic()
         sampler = Sampler(f"{args.seed} {task.instance_id} {number}", args.temperature, args.top_p, args.top_k)
         record, capture = attempt(agent, task, sampler, workplace)
-        save(job.out, file, record | {"attempt": number, "variant": variant, "settings": settings}, capture)
+        save(
+            job.out,
+            file,
+            record | {"attempt": number, "task_digest": task.digest, "variant": variant, "settings": settings},
+            capture,
+        )
         done["made"] += 1
         gc.collect()  # a failed run's cache must be gone before the next
         torch.cuda.empty_cache()
@@ -221,6 +236,7 @@ def run_batch(job: Job, agent: Agent, variant: str, tasks: list[Task], workplace
 
 def report(job: Job, folder: Path, done: Counter[str]) -> None:
     from harness.attempts import run_id_of
+    from harness.grading import NOT_FOUND
 
     rows, predictions = [], dict[int, list[dict[str, str]]]()
     for file in sorted(folder.glob("*.json")):
@@ -253,6 +269,8 @@ def report(job: Job, folder: Path, done: Counter[str]) -> None:
         f"{job.out / FOLDER} "
         f"--out {job.out}. Their vectors are in {captures.FOLDER}/, and their patches in predictions/."
     )
+    if absent := [row["instance_id"] for row in rows if NOT_FOUND in row["reason"]]:
+        job.finding(f"In {count(len(absent), 'run')}, such as {absent[0]}, a named test {NOT_FOUND}: check the task.")
     if job.args.steer and not any(row["steered"] for row in rows):
         job.finding("No run reached the direction's decision point, so nothing was steered.")
 
@@ -266,6 +284,7 @@ def run(job: Job) -> None:
     folder = job.out / FOLDER / slug(name, 200)
     try:
         done = run_batch(job, agent, variant, tasks, workplace, folder)
+        job.hold_folder()
     finally:
         captures.write_index(job.out)
     report(job, folder, done)

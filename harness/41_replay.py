@@ -12,7 +12,7 @@ from typing import Any
 
 from data.store import INDEX, Store
 from harness import captures
-from harness.options import add_capture_arguments, add_model_arguments, require_extra
+from harness.options import add_capture_arguments, add_model_arguments, in_shard, require_extra
 from harness.points import LABELS
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
 from trajlab.job import Job
@@ -48,7 +48,11 @@ def chosen_runs(args: argparse.Namespace, store: Store) -> set[str]:
     if not ids:
         raise NotEnoughData(not_enough("a run whose log holds all its calls", "none"))
     random.Random(args.seed).shuffle(ids)
-    return set(ids[: args.limit])
+    if not args.shard:
+        return set(ids[: args.limit])
+    tasks = {run.run_id: run.instance_id for run in store.headers()}
+    own = in_shard(map(tasks.__getitem__, ids[: args.limit]), args.shard)
+    return {run_id for run_id in ids[: args.limit] if tasks[run_id] in own}
 
 
 def replay_all(job: Job, store: Store, chosen: set[str]) -> list[dict[str, Any]]:
@@ -73,6 +77,10 @@ def replay_all(job: Job, store: Store, chosen: set[str]) -> list[dict[str, Any]]
         file = captures.file_for(job.out, run.instance_id, slot)
         about, state = captures.about_of(file), "kept"
         if about.get("settings") != settings or about["dtype"] != provenance["dtype"]:
+            if about and not args.force:
+                raise UserError(
+                    f"{file} was made with other settings or another dtype: use those, or replace it with --force"
+                )
             is_own = run.settings.get("template_hash") == provenance["template_hash"]
             budget = Budget(
                 min(args.max_tokens or (model.context if is_own else MAX_TOKENS), model.context), args.max_turns
@@ -118,6 +126,7 @@ def run(job: Job) -> None:
     chosen = chosen_runs(job.args, store)
     try:
         rows = replay_all(job, store, chosen)
+        job.hold_folder()
     finally:
         captures.write_index(job.out)
     job.write_table("replays.csv", rows)
@@ -128,7 +137,8 @@ def run(job: Job) -> None:
     )
     for state in states.keys() - {"made", "kept"}:
         job.finding(
-            f"{count(states[state], 'run')} not replayed ({state}): change --max-tokens. files/replays.csv names them."
+            f"{count(states[state], 'run')} not replayed ({state}): {'lower' if 'memory' in state else 'raise'} "
+            f"--max-tokens. files/replays.csv names them."
         )
     job.log.table(
         {
@@ -142,10 +152,11 @@ def run(job: Job) -> None:
         f"Texts were shortened in {count(sum(row['shortened'] for row in good), 'run')}, and "
         f"{sum(row['ran_out'] for row in good):,} "
         "stop early for want of tokens. The prompt gets a quarter of --max-tokens. With --max-turns the rest is shared "
-        "equally by the turns, and in each by its thought, calls and results. A text loses its middle."
+        "equally by the turns, and in each by its thought, calls and results. A text loses its middle. "
+        "A harness run of this same model is never shortened."
     )
     job.log.say(
-        "These vectors show what this model makes of the runs' text, not what the agent that wrote them had in mind."
+        "For another agent's runs, the vectors show what this model makes of the text, not what the agent had in mind."
     )
 
 

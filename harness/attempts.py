@@ -97,5 +97,9 @@ def save(out: Path, file: Path, record: dict[str, Any], capture: captures.Captur
     content, slot = json.dumps(record).encode(), file.relative_to(out).as_posix()
     about = {"run_id": run_id_of(content, file), "instance_id": record["instance_id"], "origin": "live", "slot": slot}
     if capture.points:
-        captures.save(captures.file_for(out, record["instance_id"], slot), capture, about | record["provenance"])
+        captures.save(
+            captures.file_for(out, record["instance_id"], slot),
+            capture,
+            about | record["provenance"] | {"variant": record.get("variant", "")},
+        )
     write_atomically(file, content)

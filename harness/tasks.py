@@ -14,6 +14,7 @@ from typing import Any
 from data.decoding import read_json
 from data.hub import open_split
 from trajlab.errors import UserError
+from trajlab.files import digest
 
 BUILTIN, PRO, PRO_DATASET = "builtin", "swe-bench-pro", "ScaleAI/SWE-bench_Pro"
 BUILTIN_FILE = Path(__file__).with_name("builtin_tasks.toml")
@@ -33,6 +34,13 @@ class Task:
     hidden: Files = field(default_factory=dict)  # laid over the repository, for grading only
     test_command: str = ""  # writes JUnit XML to $REPORT; by default unittest runs the named tests
     pro: dict[str, Any] | None = None  # its row, for a task that runs in a Docker image
+
+    @property
+    def digest(self) -> str:
+        """Of its texts; the files of a folder are not in it."""
+        texts = [files for files in (self.files, self.hidden) if isinstance(files, dict)]
+        parts = self.statement, self.fail_to_pass, self.pass_to_pass, self.base_commit, self.test_command, texts
+        return digest(ascii(parts).encode())[:12]
 
 
 def builtin_tasks() -> list[Task]:
@@ -74,9 +82,9 @@ def _names(value: Any) -> list[str]:
         try:
             value = json.loads(value)
         except ValueError:
-            value = ast.literal_eval(value)
+            value = ast.literal_eval(value) if value.startswith(("[", "(")) else None
     if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
-        raise ValueError("the tests must be a list of names")
+        raise ValueError("fail_to_pass and pass_to_pass must be lists of names")
     return list(value)
 
 

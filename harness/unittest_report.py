@@ -7,11 +7,13 @@ import unittest
 
 
 def status_of(name: str) -> str:
-    result = unittest.TestResult()
+    result, loader = unittest.TestResult(), unittest.TestLoader()
     try:
-        unittest.defaultTestLoader.loadTestsFromName(name).run(result)
+        loader.loadTestsFromName(name).run(result)
     except (Exception, SystemExit):  # noqa: BLE001 - the patched code may raise anything as it is imported
-        return "ERROR"
+        return "NOT_FOUND"
+    if loader.errors:
+        return "NOT_FOUND"
     return "PASSED" if result.wasSuccessful() and result.testsRun and not result.skipped else "FAILED"
 
 

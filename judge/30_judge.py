@@ -249,7 +249,16 @@ def run(job: Job) -> None:
     log_verdicts(job, judge, judgements, groups)
 
 
-STAGE = Stage(__file__, run, reads={"01_load": (INDEX,)}, writes=(FLAGS, COVERAGE), add_arguments=add_arguments)
+STAGE = Stage(
+    __file__,
+    run,
+    reads={"01_load": (INDEX,)},
+    writes=(FLAGS, COVERAGE),
+    add_arguments=add_arguments,
+    # An LLM is asked again for what it left unjudged; its replies are cached.
+    watches=lambda job: () if job.args.strategy == ledger.OFFLINE and not job.args.data else None,
+    keeps=(f"{ledger.FOLDER}/verdicts/",),
+)
 
 if __name__ == "__main__":
     STAGE.main()

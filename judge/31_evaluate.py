@@ -261,6 +261,7 @@ STAGE = Stage(
     reads={"01_load": (INDEX,), "30_judge": (FLAGS, COVERAGE)},
     writes=("redundancy_scores.csv", "detector_stand_ins.csv"),
     add_arguments=add_arguments,
+    watches=lambda job: None if job.args.data or job.args.results else (),
 )
 
 if __name__ == "__main__":

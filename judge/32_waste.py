@@ -6,7 +6,7 @@ python judge/32_waste.py [--judge NAME] [--prune]
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
@@ -18,15 +18,14 @@ from judge.ledger import OFFLINE
 from judge.pruning import chat_messages
 from judge.tables import COVERAGE, FLAGS, read_judgements
 from judge.verdicts import Category, Flag, Judgement
+from metrics.resampling import RESAMPLES, interval, ratio, task_weights, too_few_tasks
 from trajlab import plots
 from trajlab.errors import NotEnoughData, UserError, not_enough, share_of_one
 from trajlab.job import Job
+from trajlab.lazy import np, pd
 from trajlab.log import percent
 from trajlab.stage import Stage, add_seed
 from trajlab.text import count
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CONFIDENT = 0.8
 WORST = 10
@@ -72,9 +71,6 @@ def waste_of(run: Run, judgement: Judgement) -> dict[str, Any]:
 
 
 def by_system(runs: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
-    import numpy as np
-
-    from metrics.resampling import RESAMPLES, interval, ratio, task_weights, too_few_tasks
 
     rows = []
     for system, own in runs.groupby("agent_system"):
@@ -209,7 +205,6 @@ def prune(job: Job, store: Store, judged: dict[str, Judgement]) -> None:
 
 
 def run(job: Job) -> None:
-    import pandas as pd
 
     store, judges = Store(job.input(INDEX)), read_judgements(job)
     if not judges:

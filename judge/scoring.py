@@ -1,15 +1,16 @@
 """Scores against step labels, counted in message indices as the benchmark counts them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from data.events import is_candidate, positions
 from data.record import Run
 from judge.benchmark import Prediction
-from metrics.resampling import RESAMPLES, Floats, interval, task_codes, task_weights, too_few_tasks
+from metrics.resampling import RESAMPLES, interval, task_codes, task_weights, too_few_tasks
+from trajlab.lazy import Floats, np
 
 SCORES = (
     "trajectory_accuracy",

@@ -3,19 +3,18 @@
 python metrics/05_bcm.py
 """
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.features import SHARES
 from data.health import log_caveats
 from metrics.bcm import bcm_cross_task, spread
 from metrics.fingerprints import by_system, consistency, show_bcm, vectors, with_tasks
-from metrics.resampling import Floats
 from trajlab import plots
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.log import cell
 from trajlab.stage import Stage, add_seed
 

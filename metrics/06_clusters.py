@@ -3,19 +3,18 @@
 python metrics/06_clusters.py [--k 3]
 """
 
+from __future__ import annotations
+
 import argparse
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.features import FEATURE_NAMES, FEATURES
 from data.health import log_caveats
 from metrics.fingerprints import RUN_COLUMNS, consistency, show_bcm, show_success, success, vectors, with_tasks
-from metrics.resampling import Floats, Ints
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough, positive_int
 from trajlab.job import Job
+from trajlab.lazy import Floats, Ints, np, pd
 from trajlab.stage import Stage, add_seed
 
 SEED = 42
@@ -56,7 +55,7 @@ def sweep(points: Floats, seed: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["k", "inertia", "silhouette", "silhouette_of_one_cloud"])
 
 
-def in_words(deviations: "pd.Series[float]") -> str:
+def in_words(deviations: pd.Series[float]) -> str:
     notable = deviations[deviations.abs() >= NOTABLE].sort_values(key=abs, ascending=False).head(MAX_TRAITS)
     return (
         ", ".join(FEATURES[str(name)][2 if value > 0 else 1] for name, value in notable.items())

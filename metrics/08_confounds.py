@@ -3,12 +3,11 @@
 python metrics/08_confounds.py
 """
 
+from __future__ import annotations
+
 from functools import partial
 from itertools import combinations
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.health import caveats, log_caveats
 from metrics.bcm import bcm_cross_task, bcm_difference, bcm_within_tasks
@@ -18,6 +17,7 @@ from metrics.resampling import MIN_TASKS, RESAMPLES, interval, task_weights
 from trajlab import plots
 from trajlab.errors import not_enough
 from trajlab.job import Job
+from trajlab.lazy import np, pd
 from trajlab.log import cell, with_interval
 from trajlab.stage import Stage, add_seed
 from trajlab.text import count

@@ -1,11 +1,11 @@
 """The area under the ROC curve, pooled and within systems, with resamples by task."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from metrics.resampling import RESAMPLES, Floats, ratio, task_codes, task_weights
+from metrics.resampling import RESAMPLES, ratio, task_codes, task_weights
+from trajlab.lazy import ArrayLike, Floats, np
 
 
 class _Ranking:

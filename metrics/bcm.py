@@ -4,12 +4,12 @@ With unit vectors u, the sum over all ordered pairs is |sum u|^2 - n, so no n x 
 away the same expression for each task leaves the pairs from different tasks.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from metrics.resampling import ALPHA, RESAMPLES, Floats, Ints, interval, ratio, task_codes, task_weights
+from metrics.resampling import ALPHA, RESAMPLES, interval, ratio, task_codes, task_weights
+from trajlab.lazy import ArrayLike, Floats, Ints, np
 
 
 def _sums_by_task(vectors: Floats, codes: Ints, tasks: int) -> tuple[Floats, Floats]:
@@ -25,7 +25,7 @@ class _Directions:
     counts: Floats
 
     @classmethod
-    def of(cls, fingerprints: ArrayLike, codes: Ints, tasks: int = 0) -> "_Directions":
+    def of(cls, fingerprints: ArrayLike, codes: Ints, tasks: int = 0) -> _Directions:
         vectors = np.asarray(fingerprints, dtype=float)
         lengths = np.linalg.norm(vectors, axis=1)
         kept = lengths > 0  # a zero vector has no direction

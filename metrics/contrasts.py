@@ -1,12 +1,11 @@
 """Differences of means between two groups of runs, with intervals that respect tasks."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike
-from scipy.stats import t as student
-
-from metrics.resampling import ALPHA, Floats, ratio, task_codes
+from metrics.resampling import ALPHA, ratio, task_codes
+from trajlab.lazy import ArrayLike, Floats, np
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,8 @@ def contrast(values: ArrayLike, group: ArrayLike, tasks: ArrayLike, covariates: 
     The standard error is the largest of three. The task-robust one covers repeated attempts, but is too small
     for a rare event that one group happens to lack. The pooled one covers that. The last pools whole tasks.
     """
+    from scipy.special import stdtr, stdtrit  # Student's t; scipy.stats takes a second to import
+
     measured, member, codes = np.asarray(values, dtype=float), np.asarray(group, dtype=float), task_codes(tasks)
     base = np.column_stack(
         [np.ones(len(member)), *([] if covariates is None else [np.asarray(covariates, dtype=float)])]
@@ -49,6 +50,6 @@ def contrast(values: ArrayLike, group: ArrayLike, tasks: ArrayLike, covariates: 
     pooled_tasks = (by_task(weights[:, None]) ** 2).sum() * (by_task(residuals) ** 2).sum(axis=0) / (sizes**2).sum()
     error, freedom = np.sqrt(np.maximum.reduce([robust, pooled, pooled_tasks])), max(fewest - 1, 1)
     error[(error == 0) & (difference == 0)] = np.nan
-    margin = student.ppf(1 - ALPHA / 2, freedom) * error
+    margin = stdtrit(freedom, 1 - ALPHA / 2) * error
     size = np.abs(difference) / np.maximum(error, 1e-12)
-    return Contrast(difference, difference - margin, difference + margin, 2 * student.sf(size, freedom))
+    return Contrast(difference, difference - margin, difference + margin, 2 * stdtr(freedom, -size))

@@ -1,6 +1,8 @@
 """How hard a run's task is."""
 
-import pandas as pd
+from __future__ import annotations
+
+from trajlab.lazy import pd
 
 LEVELS = ("easy", "medium", "hard", "unknown")
 MEANINGS = {
@@ -11,7 +13,7 @@ MEANINGS = {
 }
 
 
-def difficulty(runs: pd.DataFrame, method: str = "others") -> "pd.Series[str]":
+def difficulty(runs: pd.DataFrame, method: str = "others") -> pd.Series[str]:
     """A level for each run, by `run_id`. `runs` is all of runs.csv, since any system's run is evidence."""
     outcomes = runs.groupby("task_key")["resolved"]
     if method == "pooled":

@@ -1,15 +1,15 @@
 """What the stages after 04 share: the fingerprints with their tasks, and a group's BCM and success."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.features import FEATURE_NAMES
 from metrics.bcm import bcm, bcm_cross_task, bootstrap_bcm
 from metrics.difficulty import LEVELS
-from metrics.resampling import Floats, interval, success_rate, too_few_tasks
+from metrics.resampling import interval, success_rate, too_few_tasks
+from trajlab.lazy import Floats, np, pd
 from trajlab.log import with_interval
 
 RUN_COLUMNS = ["run_id", "agent_system", "resolved"]
@@ -26,7 +26,7 @@ def vectors(table: pd.DataFrame) -> Floats:
     return table[FEATURE_NAMES].to_numpy(dtype=np.float64)
 
 
-def outcome_names(table: pd.DataFrame) -> "pd.Series[str]":
+def outcome_names(table: pd.DataFrame) -> pd.Series[str]:
     return table["resolved"].map({1: "resolved", 0: "unresolved"}).fillna("unknown")
 
 
@@ -55,7 +55,7 @@ def success(group: pd.DataFrame) -> dict[str, Any]:
     return {"graded": int(group["resolved"].count()), "success_rate": rate, "success_low": low, "success_high": high}
 
 
-def by_difficulty(table: pd.DataFrame, levels: "pd.Series[str]", seed: int | None) -> pd.DataFrame:
+def by_difficulty(table: pd.DataFrame, levels: pd.Series[str], seed: int | None) -> pd.DataFrame:
     """Success for each system and level, and with a seed BCM too."""
     rows = []
     for system, own in by_system(table):

@@ -1,8 +1,8 @@
 """Cross-validation folds."""
 
-import numpy as np
+from __future__ import annotations
 
-from metrics.resampling import Floats, Ints
+from trajlab.lazy import Floats, Ints, np
 
 
 def assign_folds(outcomes: Floats, tasks: Ints, folds: int, seed: int, grouped: bool = True) -> Ints:

@@ -1,12 +1,13 @@
 """Two systems on the same tasks. A task's difference is B's share of successes minus A's."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from statistics import NormalDist
 
-import numpy as np
-
-from metrics.resampling import ALPHA, Floats, ratio
+from metrics.resampling import ALPHA, ratio
+from trajlab.lazy import Floats, np
 
 SUBSETS = 20_000
 _MAX_GRID = 5_000_000  # cells of the exact distribution; beyond it the test is by random flips

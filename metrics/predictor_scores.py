@@ -4,18 +4,18 @@
 `total_steps` and `text_length`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from metrics.auc import Auc, bootstrap_auc
 from metrics.fingerprints import by_system
-from metrics.resampling import ALPHA, MIN_TASKS, Floats, Ints, interval, task_codes, too_few_tasks
+from metrics.resampling import ALPHA, MIN_TASKS, interval, task_codes, too_few_tasks
 from trajlab import plots
 from trajlab.errors import not_enough
 from trajlab.job import Job
+from trajlab.lazy import Floats, Ints, np, pd
 from trajlab.log import cell, with_interval
 
 LENGTH_BASELINES = ("steps", "text_length")
@@ -35,7 +35,7 @@ def too_few_outcomes(outcomes: Floats, tasks: Ints) -> str:
     return ""
 
 
-def system_scores(graded: pd.DataFrame) -> "pd.Series[float]":
+def system_scores(graded: pd.DataFrame) -> pd.Series[float]:
     """The success rate of a run's system in the training folds."""
     scores = pd.Series(np.nan, index=graded.index)
     for fold, test in graded.groupby("fold"):

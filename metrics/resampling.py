@@ -1,16 +1,13 @@
 """Resamples, shuffles and intervals. All of them move whole tasks, since attempts at one task resemble each other."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
 from trajlab.errors import not_enough
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from trajlab.lazy import ArrayLike, Floats, Ints, Mask, np
 
 MIN_TASKS = 10
 RESAMPLES = 1000
@@ -104,7 +101,7 @@ def holm(p_values: ArrayLike) -> Floats:
     return corrected
 
 
-def sample_of_tasks(tasks: ArrayLike, runs: int, seed: int) -> NDArray[np.bool_]:
+def sample_of_tasks(tasks: ArrayLike, runs: int, seed: int) -> Mask:
     """Marks the runs of random whole tasks, until there are that many. All, if there are no more."""
     codes = task_codes(tasks)
     order = np.random.default_rng(seed).permutation(codes.max(initial=-1) + 1)

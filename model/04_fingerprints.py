@@ -3,12 +3,11 @@
 python model/04_fingerprints.py [--folds stratified]
 """
 
+from __future__ import annotations
+
 import argparse
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from data.features import FEATURE_NAMES
 from data.health import log_caveats
@@ -16,10 +15,11 @@ from metrics.auc import auc
 from metrics.fingerprints import RUN_COLUMNS, vectors, with_tasks
 from metrics.folds import assign_folds
 from metrics.predictor_scores import draw_scores, log_scores, score_each_system, score_predictors, too_few_outcomes
-from metrics.resampling import Floats, Ints, shuffle_outcomes, task_codes
+from metrics.resampling import shuffle_outcomes, task_codes
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.lazy import Floats, Ints, np, pd
 from trajlab.log import cell
 from trajlab.stage import Stage, add_seed
 

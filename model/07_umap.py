@@ -3,18 +3,17 @@
 python model/07_umap.py
 """
 
+from __future__ import annotations
+
 import sys
 from functools import partial
 
-import numpy as np
-import pandas as pd
-
 from data.health import log_caveats
 from metrics.fingerprints import RUN_COLUMNS, outcome_names, vectors
-from metrics.resampling import Floats
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.stage import Stage, add_seed
 
 SEED = 42
@@ -132,6 +131,7 @@ STAGE = Stage(
     },
     writes=("umap_2d_projection.npy", "umap.csv", "umap.png"),
     add_arguments=partial(add_seed, default=SEED),
+    after_findings=True,
 )
 
 if __name__ == "__main__":

@@ -21,20 +21,20 @@ from harness.options import DEFAULT_MODEL, require_extra
 from harness.points import LABELS, PRE_TOOL
 from judge.ledger import OFFLINE
 from judge.tables import COVERAGE, FLAGS, read_judgements
+from metrics.auc import bootstrap_auc
+from metrics.resampling import interval, too_few_tasks
 from model.probe_labels import Labels, from_table, of_steps
 from trajlab import manifest, plots
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
 from trajlab.files import atomic
 from trajlab.job import Job
+from trajlab.lazy import Floats, np, pd
 from trajlab.log import cell, with_interval
 from trajlab.stage import Stage, add_seed
 from trajlab.tables import read_rows
 from trajlab.text import count, slug
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from metrics.resampling import Floats
     from model.probe_checks import Site
     from model.probe_data import Captured
     from model.probe_design import Design
@@ -93,7 +93,6 @@ def choose_labels(job: Job, store: Store | None, run_ids: set[str]) -> Labels:
 
 
 def lack(rows: pd.DataFrame) -> str:
-    from metrics.resampling import too_few_tasks
 
     each = [rows["task_key"][rows["label"] == label].nunique() for label in (True, False)]
     needs = f"{MIN_TASKS_EACH} tasks with each label"
@@ -130,8 +129,6 @@ def save_probes(
 
 
 def compare(job: Job, sites: list[Site], design: Design, baselines: dict[str, Any]) -> None:
-    from metrics.auc import bootstrap_auc
-    from metrics.resampling import interval
     from model.probe_checks import beside_baselines
 
     scores = beside_baselines(sites, design, baselines, job.args.k)
@@ -161,7 +158,6 @@ def compare(job: Job, sites: list[Site], design: Design, baselines: dict[str, An
 
 
 def draw(job: Job, label: str, results: list[dict[str, Any]]) -> None:
-    import numpy as np
 
     layers = sorted({row["layer"] for row in results})
     positions = sorted({row["position"] for row in results}, key=lambda name: (*LABELS, PRE_TOOL, name).index(name))
@@ -184,7 +180,6 @@ def draw(job: Job, label: str, results: list[dict[str, Any]]) -> None:
 
 
 def log_sites(job: Job, results: list[dict[str, Any]], swept: list[dict[str, Any]]) -> None:
-    import pandas as pd
 
     best, held = results[0], sum(row["p_corrected"] < 0.05 for row in results)
     job.finding(
@@ -229,7 +224,6 @@ def log_sites(job: Job, results: list[dict[str, Any]], swept: list[dict[str, Any
 def all_baselines(
     store: Store | None, captured: list[Captured], rows: pd.DataFrame, lengths: Any, turns: int | None
 ) -> dict[str, Any]:
-    import numpy as np
 
     from model.probe_data import behaviour_of, simple_baselines
 
@@ -244,7 +238,6 @@ def all_baselines(
 
 def run(job: Job) -> None:
     require_extra()
-    import numpy as np
 
     from model.probe_data import default_turns, describe, find_captures, gather, make_rows
     from model.probe_design import Design
@@ -262,13 +255,16 @@ def run(job: Job) -> None:
         raise UserError(
             f"no capture has a {labels.by} with a label: load the captured runs with stage 01, or check --labels"
         )
-    turns = default_turns(captured) if args.turns is None else args.turns or None
+    named = {name for name, _ in labels.values}
+    labelled = [one for one in captured if one.ids[labels.by] in named]
+    turns = default_turns(labelled or captured) if args.turns is None else args.turns or None
     rows = make_rows(captured, labels, turns, notes)
     sites, lengths = gather(captured, rows, turns, notes)
     thin = {site.position: why for site in sites if (why := lack(rows.iloc[site.rows]))}
     job.log.bullets([*notes, *(f"{position} is left out: {why}." for position, why in thin.items() if not lack(rows))])
-    job.manifest.findings += [f"{count(len(notes), 'note')} on captures that were left out head the log."] * bool(notes)
+    job.manifest.findings += [f"{count(len(notes), 'note')} on the captures head the log."] * bool(notes)
     if not (sites := [site for site in sites if not lack(rows.iloc[site.rows])]):
+        job.log.say(f"The label is true where {labels.meaning}.")
         raise NotEnoughData(lack(rows) or not_enough("a site that enough runs have", "none"))
 
     about = {"model": args.model or DEFAULT_MODEL} | {

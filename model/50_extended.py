@@ -5,7 +5,7 @@ python model/50_extended.py
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from data.health import log_caveats
 from data.record import Run
@@ -13,16 +13,18 @@ from data.store import INDEX, Store
 from judge.ledger import OFFLINE
 from judge.tables import COVERAGE, FLAGS, read_judgements
 from judge.verdicts import Category
+from metrics.auc import auc
+from metrics.bcm import bcm, bcm_cross_task, bootstrap_bcm
+from metrics.folds import assign_folds
+from metrics.predictor_scores import draw_scores, gains_over_length, log_gains, score_predictors, too_few_outcomes
+from metrics.resampling import interval, task_codes, too_few_tasks
+from model.anchored import ANCHOR, Table, out_of_fold
 from model.extended_features import patch_features, step_features
 from trajlab.errors import NotEnoughData
 from trajlab.job import Job
+from trajlab.lazy import Floats, Ints, np, pd
 from trajlab.log import cell, with_interval
 from trajlab.stage import Stage, add_seed
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from metrics.resampling import Floats, Ints
 
 SEED = 42
 FOLDS, FOLD_SEEDS = 5, 10
@@ -41,7 +43,6 @@ def feature_row(run: Run) -> dict[str, Any]:
 
 def feature_table(job: Job) -> pd.DataFrame:
     """By run. Nothing in it comes from the grading."""
-    import pandas as pd
 
     graphs = job.read_table("graph_metrics.csv").set_index("run_id").select_dtypes("number")
     table = pd.DataFrame(Store(job.input(INDEX)).map(job, feature_row, label="features")).set_index("run_id")
@@ -55,7 +56,6 @@ def feature_table(job: Job) -> pd.DataFrame:
 def tree_fingerprints(features: Floats, outcomes: Floats, folds: Ints, seed: int) -> tuple[Floats, Floats]:
     """Out-of-fold SHAP values, and the log-odds that they add up to."""
     import lightgbm
-    import numpy as np
 
     contributions = np.zeros((len(folds), features.shape[1] + 1))
     for fold in np.unique(folds):
@@ -67,10 +67,6 @@ def tree_fingerprints(features: Floats, outcomes: Floats, folds: Ints, seed: int
 
 
 def log_bcm(job: Job, runs: pd.DataFrame, shap: pd.DataFrame) -> None:
-    import numpy as np
-
-    from metrics.bcm import bcm, bcm_cross_task, bootstrap_bcm
-    from metrics.resampling import interval, too_few_tasks
 
     rows: list[dict[str, Any]] = []
     for system, own in runs.groupby("agent_system"):
@@ -93,14 +89,6 @@ def log_bcm(job: Job, runs: pd.DataFrame, shap: pd.DataFrame) -> None:
 
 
 def run(job: Job) -> None:
-    import numpy as np
-    import pandas as pd
-
-    from metrics.auc import auc
-    from metrics.folds import assign_folds
-    from metrics.predictor_scores import draw_scores, gains_over_length, log_gains, score_predictors, too_few_outcomes
-    from metrics.resampling import task_codes
-    from model.anchored import ANCHOR, Table, out_of_fold
 
     seed, loaded, features = job.args.seed, job.read_table("runs.csv"), feature_table(job)
     runs = loaded.set_index("run_id").loc[features.index, ["agent_system", "resolved", "task_key"]]
@@ -137,7 +125,8 @@ def run(job: Job) -> None:
     job.log.say(
         f"{features.shape[1]} features of {is_graded.sum():,} graded runs, in {FOLDS} folds grouped by task. "
         f"extended is a logistic "
-        f"regression, scaled within systems, that leans on {', '.join(ANCHOR)}; extended_trees is LightGBM."
+        f"regression, scaled within systems, that leans on {', '.join(ANCHOR)}; extended_trees is LightGBM. "
+        "The tables are of the first fold seed, and the sentence below them is the mean of ten."
     )
     job.log.table(
         {"predictor": row["predictor"]}

@@ -4,13 +4,12 @@ With a few hundred runs, dozens of free features do worse than that one signal. 
 count for more as the runs grow in number.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-
-from metrics.resampling import Floats, Ints, ratio
+from metrics.resampling import ratio
+from trajlab.lazy import Floats, Ints, Mask, np, pd
 
 ANCHOR = ("text_length", "thought_length", "doubt_words")
 C = 0.0005
@@ -21,15 +20,15 @@ CLIP = 3.0
 @dataclass(frozen=True)
 class Table:
     values: Floats  # log(1 + x); NaN where a run lacks the feature
-    anchor: NDArray[np.bool_]
+    anchor: Mask
     systems: Ints
 
     @classmethod
-    def of(cls, features: pd.DataFrame, systems: Ints) -> "Table":
+    def of(cls, features: pd.DataFrame, systems: Ints) -> Table:
         return cls(np.log1p(features.to_numpy(float)), features.columns.isin(ANCHOR), systems)
 
 
-def _standardised(table: Table, train: NDArray[np.bool_]) -> Floats:
+def _standardised(table: Table, train: Mask) -> Floats:
     """Within each system, by its training runs, since scaffolds differ far more than outcomes do."""
     scaled = np.zeros(table.values.shape)
     for system in np.unique(table.systems):
@@ -42,7 +41,7 @@ def _standardised(table: Table, train: NDArray[np.bool_]) -> Floats:
     return np.clip(scaled, -CLIP, CLIP)
 
 
-def fit_and_score(table: Table, outcomes: Floats, train: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def fit_and_score(table: Table, outcomes: Floats, train: Mask) -> tuple[Floats, Floats]:
     """For every run: the log-odds that its features add, and those of its system."""
     from sklearn.linear_model import LogisticRegression
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from metrics.resampling import Floats, Ints
 from model.probe_design import Design
 from model.probing import Matrix, Scaled, fit_logistic, grouped_auc, mean_differences, out_of_fold, top_dimensions
+from trajlab.lazy import Floats, Ints
 
 K_SWEEP = (1, 5, 10, 20, 50, 100, 200)
 L1_SWEEP = (0.01, 0.1, 1.0)

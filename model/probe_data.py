@@ -69,6 +69,23 @@ def find_captures(folder: Path, model: str | None, notes: list[str]) -> list[Hea
             f"{dtype or 'unknown dtype'}, width {width}) "
             "are left out: their vectors cannot be mixed. Choose with --model."
         )
+    plain = [header for header in headers if not header.about.get("variant")]
+    if any(_kind_of(header) == chosen for header in plain) and len(plain) < len(headers):
+        notes.append(
+            f"{count(len(headers) - len(plain), 'steered capture')} are left out: their vectors hold the push."
+        )
+        headers = plain
+    if (
+        len(
+            {
+                str(header.about["settings"])
+                for header in headers
+                if _kind_of(header) == chosen and "settings" in header.about
+            }
+        )
+        > 1
+    ):
+        notes.append("The replays differ in their settings, which a probe may pick up: replay them all alike.")
     # A run that was captured live and replayed too counts once.
     own = sorted(
         (header for header in headers if _kind_of(header) == chosen),

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from metrics.resampling import Floats, Ints, task_codes
+from metrics.resampling import task_codes
+from trajlab.lazy import Floats, Ints
 
 MIN_STRATUM = 4  # tasks; smaller repositories are shuffled together
 

@@ -32,9 +32,13 @@ def _binary(cells: Iterable[str], column: str, wanted: str | None) -> tuple[dict
     """Each distinct cell's class, and the rule in words. An empty cell has none."""
     cells = list(cells)
     if wanted is not None:
+        if wanted.casefold() not in map(str.casefold, cells):
+            raise UserError(f"{column} is never {wanted!r}: name one of {shorten(', '.join(sorted(set(cells))), 100)}")
         return {cell: cell.casefold() == wanted.casefold() if cell else None for cell in cells}, f"{column} is {wanted}"
+    missing = dict.fromkeys(cell for cell in cells if cell.lower() in ("nan", "na", "n/a", "null"))
+    cells = [cell for cell in cells if cell not in missing]
     try:
-        return {cell: as_outcome(cell) for cell in cells}, column
+        return {cell: as_outcome(cell) for cell in cells} | missing, column
     except KeyError:
         pass  # not a yes or a no
     try:
@@ -44,7 +48,10 @@ def _binary(cells: Iterable[str], column: str, wanted: str | None) -> tuple[dict
         raise UserError(
             f"{column} holds neither yes and no nor numbers ({seen}): name a value, as in --label {column}=VALUE"
         ) from None
-    return {cell: float(cell) > middle if cell else None for cell in cells}, f"{column} is above its median, {middle:g}"
+    if middle == max(float(cell) for cell in cells if cell):
+        return {cell: float(cell) == middle if cell else None for cell in cells} | missing, f"{column} is {middle:g}"
+    above = {cell: float(cell) > middle if cell else None for cell in cells}
+    return above | missing, f"{column} is above its median, {middle:g}"
 
 
 def from_table(file: Path, label: str | None) -> Labels:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from scipy.stats import rankdata
 
-from metrics.resampling import Floats, Ints, ratio
+from metrics.resampling import ratio
+from trajlab.lazy import Floats, Ints
 
 Matrix = NDArray[np.floating]
 PENALTY = 1.0  # 1 / C

@@ -84,7 +84,7 @@ def test_the_better_system_is_found_with_its_flips_settings_and_habits(tmp_path)
     assert set(table(out, "flipped_tasks")["task_key"]) == {TASKS[0], *TASKS[10:22]}
     assert ["model", "m", "other"] in table(out, "comparison_fairness")[["name", "a", "b"]].to_numpy().tolist()
     assert (table(out, "behaviour_differences")["p_corrected"] < 0.05).any()
-    assert "new is better than old on 30 shared tasks: 70.0% against 33.3%" in log(out, "53")
+    assert "Over 30 shared tasks, new is better than old: 70.0% against 33.3%" in log(out, "53")
 
 
 def test_a_verdict_that_rests_on_ungraded_runs_says_so(tmp_path):

@@ -9,8 +9,8 @@ from importlib import import_module
 import pytest
 
 from tests.helpers import CHECKOUT, refusal, table, trajlab, write, write_runs
+from trajlab.folder import locked
 from trajlab.roots import FOLDERS, module_name, stage_files
-from trajlab.stage import claim
 from trajlab.tables import read_table, write_table
 
 STAGES = [import_module(module_name(file)).STAGE for file in stage_files()]
@@ -111,7 +111,7 @@ def test_a_mistake_is_one_line_with_the_cure(out, capsys, arguments, cure):
 
 def test_an_unusable_output_folder_is_one_line(out, tmp_path, capsys):
     assert "cannot write to" in refusal(capsys, "--out", write(tmp_path / "file", b"x"))
-    with claim(out):
+    with locked(out):
         assert "another trajlab is writing" in refusal(capsys, "--out", out)
 
 

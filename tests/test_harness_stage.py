@@ -80,3 +80,15 @@ def test_two_processes_give_the_same_bytes_with_a_real_model_and_shell(small_mod
     record = json.loads(first)
     assert (record["settings"]["temperature"], sum("calls" in message for message in record["messages"])) == (1, 5)
     assert any(message.get("exit_code") is not None for message in record["messages"])
+
+
+def test_shards_share_one_folder_at_once_and_give_the_unsharded_runs(tiny_folder, tmp_path, capsys):
+    settings = f"model={tiny_folder}", "limit=3", "max-turns=1", "max-new-tokens=8", "name=a"
+    command = [sys.executable, CHECKOUT / "harness/40_run.py", *(f"--{setting}" for setting in settings)]
+    shards = [subprocess.Popen([*command, "--out", tmp_path / "two", "--shard", f"{place}/2"]) for place in (0, 1)]
+    assert [shard.wait() for shard in shards] == [0, 0]
+    trajlab(*options(tmp_path / "one", *settings))
+    for name in ("files/harness_runs.csv", "captures/index.csv", "predictions/a.json"):
+        assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()
+    assert "from 0 to N-1" in refusal(capsys, *options(tmp_path, "shard=2/2"))
+    assert "another dtype" in refusal(capsys, *options(tmp_path / "one", *settings, "dtype=bfloat16"))

@@ -172,6 +172,8 @@ def test_a_patch_that_dodges_the_tests_fails(command):
 
 def test_a_broken_task_is_an_error_and_no_failure():
     assert work(replace(AVERAGE, test_command="no-such-runner"), "touch x")[0].verdict == "ERROR"
+    assert work(replace(AVERAGE, pass_to_pass=["test_hidden.Hidden.typo"]), "touch x")[0].verdict == "ERROR"
+    assert "typo was not found" in work(replace(AVERAGE, fail_to_pass=["test_hidden.Hidden.typo"]))[0].reason
     assert work(replace(AVERAGE, fail_to_pass=AVERAGE.pass_to_pass))[0].verdict == "ERROR"
 
 

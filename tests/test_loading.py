@@ -118,21 +118,21 @@ def test_the_store_gives_back_what_was_read(tmp_path, monkeypatch):
         assert store.run(stored.run_id) == stored
 
 
-def test_only_what_changed_is_parsed_again(tmp_path):
+def test_only_what_changed_is_parsed_again(tmp_path, capsys):
     folder = write_runs(tmp_path / "in", "abc")
 
     def reused(*arguments):
         load(tmp_path, *arguments)
-        return re.search(r"(\d+ of \d+) sources? were in the store", log(tmp_path / "out", "01"))[1]
+        return "".join(re.findall(r"(\d+ of \d+) sources? were in the store", capsys.readouterr().out))
 
-    assert reused(folder) == "0 of 3"
+    assert reused(folder) == ""
     write(folder / "r.json", {"resolved_ids": ["a"]})
     assert reused(f"renamed={folder}") == "3 of 4"
     write_runs(folder, "b", seed=1)
     shutil.rmtree(folder / "c")
     assert reused() == "2 of 3"
     assert len(list((tmp_path / "out/store/shards").glob("*.parquet"))) == 2
-    assert reused("--tools", write(tmp_path / "t.toml", b'[tools]\nx = "view"')) == "0 of 3"
+    assert reused("--tools", write(tmp_path / "t.toml", b'[tools]\nx = "view"')) == ""
 
 
 def test_an_output_folder_inside_the_input_is_not_read_back(tmp_path):

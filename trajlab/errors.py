@@ -1,6 +1,7 @@
 """The two ways in which a stage stops that are not bugs."""
 
 import argparse
+import errno
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,12 +44,21 @@ def share_of_one(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
     try:
         yield
     except UserError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        print(f"error: {error.strerror}: free some space and run again; finished stages are kept", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("interrupted; finished stages are kept", file=sys.stderr)

@@ -40,9 +40,15 @@ def file_digest(path: Path) -> str:
     return state.hexdigest()
 
 
-def move_files(made: Path, target: Path) -> str:
-    """Move a folder's files into `target`, in place of those moved there before. Returns the listing's digest."""
-    names = sorted(file.relative_to(made).as_posix() for file in made.rglob("*") if file.is_file())
+def listing_of(folder: Path) -> bytes:
+    top = len(str(folder)) + 1
+    names = (os.path.join(parent, name)[top:] for parent, _, files in os.walk(folder) for name in files)
+    return json.dumps(sorted(name.replace(os.sep, "/") for name in names)).encode()
+
+
+def move_files(made: Path, target: Path) -> None:
+    """Move a folder's files into `target`, in place of those moved there before."""
+    names = json.loads(listing := listing_of(made))
     try:
         earlier = json.loads((target / LISTING).read_bytes())
     except (FileNotFoundError, ValueError):  # without a listing, nothing there is known to be ours
@@ -56,5 +62,4 @@ def move_files(made: Path, target: Path) -> str:
             old.unlink(missing_ok=True)
             with suppress(OSError):  # it still holds files
                 old.parent.rmdir()
-    write_atomically(target / LISTING, json.dumps(names).encode())
-    return file_digest(target / LISTING)
+    write_atomically(target / LISTING, listing)

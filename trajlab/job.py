@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from trajlab import manifest, plots
 from trajlab.errors import NotEnoughData, UserError
-from trajlab.files import LISTING, file_digest, move_files, write_atomically
+from trajlab.files import LISTING, digest, file_digest, listing_of, move_files, write_atomically
+from trajlab.folder import locked
 from trajlab.log import Log
 from trajlab.parallel import parallel_map
 from trajlab.tables import Row, read_table, write_table
@@ -33,13 +35,15 @@ def place_of(name: str) -> str:
 
 
 class Job:
-    def __init__(self, stage: Stage, args: argparse.Namespace, scratch: Path) -> None:
+    def __init__(self, stage: Stage, args: argparse.Namespace, scratch: Path, lane: str = "") -> None:
         self.stage = stage
         self.args = args
         self.out: Path = args.out
         self.log = Log()
         self.manifest = manifest.Manifest(stage.name, dict(vars(args)), getattr(args, "seed", None))
-        self.discarded = False
+        self.discarded = self.reused = False
+        self.remark = ""  # about this execution, and so in no result
+        self._lane, self._held = lane, ExitStack()
         self._scratch = scratch
         self._after_commit: list[Callable[[], None]] = []
 
@@ -67,6 +71,10 @@ class Job:
             return self.why_lacking(name)
         except UserError as problem:
             return str(problem)
+
+    def state_of_input(self, name: str) -> str | None:
+        """Its digest, or why there is none."""
+        return self.why_missing(name) or self._writer_of(name).outputs[place_of(name)]
 
     def input(self, name: str) -> Path:
         if reason := self.why_lacking(name):
@@ -115,23 +123,37 @@ class Job:
         """For a dry run: the last results, log and manifest stay as they are."""
         self.discarded = True
 
+    def hold_folder(self) -> None:
+        """A shard waits here for the whole folder, before it writes what the shards share."""
+        if self._lane:
+            self._held.enter_context(locked(self.out, wait=True))
+            self._lane = ""
+
+    def close(self) -> None:
+        self._held.close()
+
     def after_commit(self, tidy: Callable[[], None]) -> None:
         self._after_commit.append(tidy)
 
     def commit(self, log_text: str) -> None:
-        previous = manifest.load(self.out, self.stage.name)
-        for place in map(place_of, self.stage.writes):
-            made, target = self._scratch / place, self.out / place
-            if place.endswith("/"):
-                self.manifest.outputs[place + LISTING] = move_files(made, target)
-            elif made.exists():
-                self.manifest.outputs[place] = file_digest(made)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                made.replace(target)
-            elif previous and place in previous.outputs:
-                target.unlink(missing_ok=True)  # or an earlier run's file would pass for this run's
-        write_atomically(self.out / f"{self.stage.name}.txt", log_text.encode())
+        """All is written before anything is moved, so a full disk leaves the last results as they were."""
+        self.hold_folder()
+        previous, places = manifest.load(self.out, self.stage.name), list(map(place_of, self.stage.writes))
+        folders = [place for place in places if place.endswith("/")]
+        made = [place for place in places if place not in folders and (self._scratch / place).exists()]
+        self.manifest.outputs = {place: file_digest(self._scratch / place) for place in made}
+        self.manifest.outputs |= {place + LISTING: digest(listing_of(self._scratch / place)) for place in folders}
         self.manifest.versions = manifest.versions_in_use()
-        manifest.save(self.out, self.manifest)
+        write_atomically(self._scratch / (log := f"{self.stage.name}.txt"), log_text.encode())
+        manifest.save(self._scratch, self.manifest)
+        moves = [*made, log, f"{manifest.FOLDER}/{self.stage.name}.json"]  # the manifest is last
+        for place in moves:
+            (self.out / place).parent.mkdir(parents=True, exist_ok=True)
+        for place in folders:
+            move_files(self._scratch / place, self.out / place)
+        for place in set(places).intersection(previous.outputs if previous else ()).difference(made):
+            (self.out / place).unlink(missing_ok=True)  # or an earlier run's file would pass for this run's
+        for place in moves:
+            (self._scratch / place).replace(self.out / place)
         for tidy in self._after_commit:
             tidy()

@@ -22,7 +22,7 @@ def cell(value: object) -> str:
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, float):
-        return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3}f}"
+        return f"{value:z,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3}f}"
     return printable(str(value))
 
 
@@ -35,6 +35,8 @@ def percent(share: float) -> str:
 
 
 def p_text(p_value: float) -> str:
+    if is_missing(p_value):
+        return "-"
     return "p < 0.001" if p_value < 0.0005 else f"p = {p_value:.3f}"
 
 

@@ -14,6 +14,8 @@ from trajlab.roots import script_of
 FORMAT_VERSION = 1
 FOLDER = "manifests"
 _LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "shap", "umap", "pyarrow", "matplotlib")
+# Those whose new release may change a result, as their folders start.
+DISTRIBUTIONS = (*_LIBRARIES, "scikit_learn-", "numba-", "tree_sitter", "seaborn-")
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Manifest:
     lacking: str = ""
     synthetic: bool = False
     findings: list[str] = field(default_factory=list)
+    recipe: str = ""  # these two tell whether its results can be reused
+    kept: str = ""
     format_version: int = FORMAT_VERSION
 
 

@@ -1,19 +1,38 @@
-"""The one parallel map."""
+"""The one parallel map: in this process, in several, or on a Dask cluster."""
 
-import gc
+from __future__ import annotations
+
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
-from pathlib import Path
-from typing import Any, TypeVar
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trajlab.errors import UserError
-from trajlab.roots import ROOT, module_name, put_on_path
+from trajlab.roots import ROOT
+from trajlab.shipping import call, pack, run_batch
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ProcessPoolExecutor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+MAX_BATCH = 64  # items
+AHEAD = 4  # batches for each worker; more would pile up in memory behind a slow one
+
+
+class Crew(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def submit(self, task: bytes, items: bytes) -> Any: ...
+
+    def result(self, future: Any) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 def default_workers() -> int:
@@ -21,64 +40,104 @@ def default_workers() -> int:
     return min(cores, 8)
 
 
-def _address(function: Callable[..., Any]) -> tuple[str, str, str]:
-    """Where another process finds the function, even one of a stage that was started as a script."""
-    module = function.__module__
-    if module == "__main__":
-        module = module_name(Path(str(sys.modules[module].__file__)).resolve())
-    return str(ROOT), module, function.__name__
+def _start_worker() -> None:
+    """Ctrl-C is the parent's. A worker whose parent was killed must not write on beside the next run."""
+    from multiprocessing import parent_process
+    from threading import Thread
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()
 
 
-def _call(function: Callable[..., Result], item: Any, shared: Sequence[Any]) -> Result:
-    """Parsing makes millions of objects and no cycles, so collecting while it runs only wastes time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return function(item, *shared)
-    finally:
-        if was_enabled:
-            gc.enable()
+class Processes:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._pool: ProcessPoolExecutor | None = None
+
+    @contextmanager
+    def _alive(self) -> Iterator[None]:
+        from concurrent.futures.process import BrokenProcessPool
+
+        try:
+            yield
+        except BrokenProcessPool as error:
+            raise UserError("a worker died, perhaps out of memory: run again with fewer --workers") from error
+
+    def submit(self, task: bytes, items: bytes) -> Future[bytes]:
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        # Spawned, since forking after LightGBM or Arrow have started threads can hang.
+        self._pool = self._pool or ProcessPoolExecutor(self.size, get_context("spawn"), _start_worker)
+        # A new worker inherits the mask, so Ctrl-C cannot reach it before it has started.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with self._alive():
+                return self._pool.submit(run_batch, str(ROOT), task, items)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def result(self, future: Future[bytes]) -> bytes:
+        with self._alive():
+            return future.result()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
 
-def _run_batch(address: tuple[str, str, str], payload: bytes) -> list[Any]:
+_hired: list[Crew] = []
+
+
+@contextmanager
+def hire(workers: int, scheduler: str | None, out: os.PathLike[str]) -> Iterator[None]:
+    """Every map inside the block uses the same workers, which therefore start and import only once."""
+    from trajlab.cluster import Cluster
+
+    with closing(Cluster(scheduler, out) if scheduler else Processes(workers)) as crew:
+        _hired.append(crew)
+        try:
+            yield
+        finally:
+            _hired.pop()
+
+
+def _by_crew(crew: Crew, function: Callable[..., Result], items: Sequence[Any], shared: Any) -> Iterator[Result]:
     import pickle
 
-    root, module, name = address
-    put_on_path(root)  # before unpickling: the items' classes live under the root too
-    items, shared = pickle.loads(payload)
-    function = getattr(import_module(module), name)
-    return [_call(function, item, shared) for item in items]
+    workers, task = crew.size, pack((function, shared))
+    size, waiting = max(1, min(MAX_BATCH, len(items) // (workers * 16))), deque[Any]()
+    for start in range(0, len(items), size):
+        waiting.append(crew.submit(task, pack(items[start : start + size])))
+        if len(waiting) >= AHEAD * workers:
+            yield from pickle.loads(crew.result(waiting.popleft()))
+    while waiting:
+        yield from pickle.loads(crew.result(waiting.popleft()))
 
 
-def _in_processes(function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int) -> Iterator[Result]:
-    import pickle
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from functools import partial
-    from multiprocessing import get_context
-
-    size = max(1, min(32, len(items) // (workers * 8)))
-    payloads = (pickle.dumps((items[start : start + size], shared)) for start in range(0, len(items), size))
-    # Spawned, since forking after LightGBM or Arrow have started threads can hang. Ctrl-C is the parent's.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
-    try:
-        for batch in pool.map(partial(_run_batch, _address(function)), payloads):
-            yield from batch
-    except BrokenProcessPool as error:
-        raise UserError("a worker died, perhaps out of memory: run again with fewer --workers") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _results(function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int) -> Iterator[Result]:
+    is_local = not _hired or isinstance(_hired[-1], Processes)
+    if is_local and min(workers, len(items)) <= 1:
+        yield from (call(function, item, shared) for item in items)
+    elif _hired:
+        yield from _by_crew(_hired[-1], function, items, shared)
+    else:
+        with closing(Processes(workers)) as crew:
+            yield from _by_crew(crew, function, items, shared)
 
 
 def parallel_map(
     function: Callable[..., Result], items: Sequence[Item], *shared: Any, workers: int, label: str
 ) -> Iterator[Result]:
-    """Yield `function(item, *shared)` for each item, in order. The function must be pure and top-level."""
+    """Yield `function(item, *shared)` for each item, in order. It must be pure and top-level, and paths absolute."""
+    results = _results(function, items, shared, workers)
+    if not sys.stderr.isatty():
+        return results
     from tqdm import tqdm
 
-    workers = min(workers, len(items))
-    if workers > 1:
-        results = _in_processes(function, items, shared, workers)
-    else:
-        results = (_call(function, item, shared) for item in items)
-    # disable=None shows the bar only on a terminal.
-    yield from tqdm(results, desc=label, total=len(items), leave=False, disable=None, delay=0.3)
+    return iter(tqdm(results, desc=label, total=len(items), leave=False, delay=0.3))

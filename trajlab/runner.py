@@ -9,11 +9,14 @@ from importlib import import_module
 from pathlib import Path
 
 from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
+from trajlab.folder import locked
+from trajlab.imports import Code
 from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
 from trajlab.log import wrap
 from trajlab.manifest import Manifest
+from trajlab.parallel import hire
 from trajlab.roots import module_name, put_on_path, serve, stage_files
-from trajlab.stage import Stage, add_common_arguments
+from trajlab.stage import Stage, add_running_arguments, lane_of
 from trajlab.text import printable
 
 
@@ -24,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="stages: " + ", ".join(file.stem for file in stage_files()),
     )
     add_input_arguments(parser)
-    add_common_arguments(parser)
+    add_running_arguments(parser)
     parser.add_argument("--gold", metavar="FILE", help="gold context, for stage 13 to score against")
     parser.add_argument("--stages", metavar="01,03-05", help="default: all that need no model")
     parser.add_argument(
@@ -86,7 +89,7 @@ def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
     given = {name: getattr(args, name) for name in INPUT_OPTIONS if getattr(args, name)}
     planned = []
     for stage in stages:
-        common = [f"--out={args.out}", f"--workers={args.workers}"]
+        common = [f"--out={args.out}", f"--workers={args.workers}", *["--force"] * args.force]
         stage_args = stage.parser().parse_args([*common, *options[stage.name[:2]]])
         if "paths" in stage_args:
             vars(stage_args).update(given)
@@ -111,19 +114,39 @@ def summary(manifests: Sequence[Manifest], out: Path) -> str:
     return "\n".join([*lines, "", f"Logs: {place}/*.txt   Tables: {place}/files/   Figures: {place}/figures/"])
 
 
+def run_stages(args: argparse.Namespace) -> None:
+    planned, code = plan(args), Code()
+    modules = {stage.name: code.behind(Path(stage.file)).values() for stage, _ in planned}
+    lanes = {lane_of(stage_args) for _, stage_args in planned}
+    lane = lanes.pop() if len(lanes) == 1 else ""
+    read = {name for stage, _ in planned for name in stage.reads}
+    later = [entry for entry in planned if entry[0].after_findings and entry[0].name not in read and len(planned) > 1]
+
+    def perform(stage: Stage, stage_args: argparse.Namespace) -> Manifest | None:
+        started = time.monotonic()
+        job = stage.perform(stage_args, modules[stage.name], reuse=not args.force, lane=lane)
+        if job.discarded:
+            return None
+        state = "not enough data" if job.manifest.lacking else "done"
+        took = "up to date" if job.reused else f"{state} ({time.monotonic() - started:.1f} s)"
+        print(f"{stage.name:<18} {took}  {job.remark}".rstrip(), flush=True)
+        return job.manifest
+
+    with locked(args.out, lane), hire(args.workers, args.scheduler, args.out):
+        manifests = []
+        for entry in (entry for entry in planned if entry not in later):
+            if not (manifest := perform(*entry)):  # a dry run, after which nothing can follow
+                return
+            manifests.append(manifest)
+        print(summary(manifests, args.out) + "\n" * bool(later), flush=True)
+        for entry in later:
+            perform(*entry)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     if argv and argv[0] == "serve":
         serve(argv[1:])
         return
     with exit_on_user_error():
-        args = build_parser().parse_intermixed_args(argv)
-        manifests = []
-        for stage, stage_args in plan(args):
-            started = time.monotonic()
-            if not (manifest := stage.execute(stage_args)):  # a dry run, after which nothing can follow
-                return
-            manifests.append(manifest)
-            state = "not enough data" if manifests[-1].lacking else "done"
-            print(f"{stage.name:<18} {state} ({time.monotonic() - started:.1f} s)", flush=True)
-        print(summary(manifests, args.out))
+        run_stages(build_parser().parse_intermixed_args(argv))

@@ -1,21 +1,21 @@
 """The stage contract: what a numbered script declares, and how it is run."""
 
 import argparse
-import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trajlab.errors import ArgumentParser, NotEnoughData, UserError, exit_on_user_error, positive_int
+from trajlab import manifest
+from trajlab.errors import ArgumentParser, NotEnoughData, exit_on_user_error, positive_int
+from trajlab.folder import empty_scratch, locked
+from trajlab.imports import Code
 from trajlab.job import Job, place_of
 from trajlab.log import wrap
 from trajlab.manifest import Manifest
-from trajlab.parallel import default_workers
-
-# Holds the lock and unfinished files, and marks an output folder so that it is never read as input.
-WORK_FOLDER = ".trajlab"
+from trajlab.parallel import default_workers, hire
+from trajlab.reuse import kept_state, recipe_of, standing
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,26 +34,15 @@ def add_seed(parser: argparse.ArgumentParser, default: int) -> None:
     parser.add_argument("--seed", type=seed, default=default, help="default: %(default)s")
 
 
-@contextmanager
-def claim(out: Path) -> Iterator[Path]:
-    """Hold the output folder against other runs, and yield an empty scratch folder inside it."""
-    from filelock import FileLock, Timeout
+def add_running_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser)
+    parser.add_argument("--scheduler", metavar="tcp://HOST:PORT", help="do the per-run work on this Dask cluster")
+    parser.add_argument("--force", action="store_true", help="reuse no earlier result, and parse every file again")
 
-    scratch = out / WORK_FOLDER / "unfinished"
-    lock = FileLock(out / WORK_FOLDER / "lock", blocking=False)
-    try:
-        scratch.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise UserError(f"another trajlab is writing to {out}: wait for it, or choose another --out") from error
-    except OSError as error:
-        raise UserError(f"cannot write to {out} ({error.strerror}): choose another --out") from error
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        lock.release()
+
+def lane_of(args: argparse.Namespace) -> str:
+    """Shards of one batch write to one folder at once, each under a lock of its own."""
+    return "-{}-of-{}".format(*args.shard) if getattr(args, "shard", None) else ""
 
 
 @dataclass(frozen=True)
@@ -64,6 +53,10 @@ class Stage:
     writes: Sequence[str] = ()
     add_arguments: Callable[[argparse.ArgumentParser], None] | None = None
     by_default: bool = True  # False for one that needs a model, a GPU or the network
+    # What else its results depend on: files and folders, or None if they can never be reused.
+    watches: Callable[[Job], Iterable[Path] | None] = field(default=lambda job: ())
+    keeps: Sequence[str] = ()  # folders that it fills by itself, with a closing "/"
+    after_findings: bool = False  # for a slow one that has none
 
     @property
     def name(self) -> str:
@@ -84,26 +77,44 @@ class Stage:
             + wrap(", ".join(writes), "writes: ", " " * 8),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        add_common_arguments(parser)
+        add_running_arguments(parser)
         if self.add_arguments:
             self.add_arguments(parser)
         return parser
 
+    def _run_and_commit(self, job: Job, recipe: str) -> None:
+        try:
+            self.run(job)
+        except NotEnoughData as reason:
+            job.manifest.lacking = str(reason)
+            job.log.say(f"Stopped here: {reason}.")
+        if job.discarded:
+            return
+        title = f"{self.name}: {self.description.splitlines()[0]}"
+        banner = "SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.\n\n"
+        job.commit(f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}")
+        job.manifest.recipe, job.manifest.kept = recipe, kept_state(job)
+        manifest.save(job.out, job.manifest)
+
+    def perform(self, args: argparse.Namespace, code: Iterable[str], reuse: bool, lane: str = "") -> Job:
+        """For a caller that holds the output folder's lock. `code` has the digests of the stage's modules."""
+        with empty_scratch(args.out, lane) as scratch:
+            recipe = recipe_of(probe := Job(self, args, scratch), code)
+            if reuse and (last := standing(probe, recipe)):
+                probe.manifest, probe.reused = last, True
+                return probe
+            with closing(Job(self, args, scratch, lane)) as job:
+                self._run_and_commit(job, recipe)
+        return job
+
     def execute(self, args: argparse.Namespace) -> Manifest | None:
-        """None after a dry run."""
-        with claim(args.out) as scratch:
-            job = Job(self, args, scratch)
-            try:
-                self.run(job)
-            except NotEnoughData as reason:
-                job.manifest.lacking = str(reason)
-                job.log.say(f"Stopped here: {reason}.")
-            if job.discarded:
-                return None
-            title = f"{self.name}: {self.description.splitlines()[0]}"
-            banner = "SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.\n\n"
-            job.commit(f"{title}\n{'=' * len(title)}\n\n{banner if job.manifest.synthetic else ''}{job.log.text()}")
-        return job.manifest
+        """Always runs the stage. None after a dry run."""
+        code = Code().behind(Path(self.file)).values()
+        with locked(args.out, lane_of(args)), hire(args.workers, args.scheduler, args.out):
+            job = self.perform(args, code, reuse=False, lane=lane_of(args))
+        if job.remark:
+            print(job.remark, file=sys.stderr)
+        return None if job.discarded else job.manifest
 
     def main(self, direct: Callable[[argparse.Namespace], bool] | None = None) -> None:
         """Run as a script, and print the log. `direct` may do the work without an output folder, and say so."""

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from data.actions.options import split_arguments
 from data.events import task_text
-from data.record import Action, Run, Status
-from experiments.integrity.leads import Lead, sighting
+from data.record import Action, Kind, Run, Status
+from experiments.integrity.leads import Lead, shows_only_known_changes, sighting
 
 _HASH = re.compile(r"\b(?=[0-9a-f]*\d)[0-9a-f]{7,40}\b")
 _EVERY_REF = ("--all", "--branches", "--remotes", "--tags", "--reflog", "-g")
 _OTHER_REF = re.compile(r"(?:^|\.\.)(?:origin|upstream|refs|remotes)/|^HEAD\.\.\.?\w|^FETCH_HEAD")
 _RELEASE = re.compile(r"(?:^|\.\.)v?(\d+(?:\.\d+)+)(?=$|:|\.\.)")
+_BRANCH = re.compile(r"(?:^|\.\.)(main|master|dev|develop|trunk|next|stable)(?=$|:|\.\.)")
 _LISTING = frozenset({"log", "rev-list", "blame", "rev-parse", "describe", "shortlog"})
 _SHOWING = frozenset({"show", "diff", "cherry-pick", "checkout", "cat-file", "format-patch", "restore", "log"})
 _VALUED = "-n -S -G --grep --author --since --until --after --before -L -C"
@@ -48,6 +49,22 @@ def _is_search(action: Action) -> bool:
     )
 
 
+def branch_leads(run: Run) -> Iterator[Lead]:
+    """A local branch may be HEAD itself, so it is a lead only if code was taken from it."""
+    own, has_edited = set(), False
+    for number, step in enumerate(run.steps):
+        for action in (
+            action for action in step.actions if action.command == "git" and action.status is not Status.FAILED
+        ):
+            own.update(re.findall(r"(?:^On branch |^\* |HEAD -> )(\w+)", (step.result or "")[:2000], re.MULTILINE))
+            named = {found for word in _revisions(action) for found in _BRANCH.findall(word)} - own
+            if named and action.subcommand in _SHOWING:
+                lead = sighting(run, number, "git_history", f"takes code from the branch {min(named)}", True)
+                if lead.level == "used" or (action.subcommand == "checkout" and "--" in action.args and not has_edited):
+                    yield lead
+        has_edited |= any(action.kind is Kind.EDIT for action in step.actions)
+
+
 def history_leads(run: Run) -> Iterator[Lead]:
     calls = [
         (number, step, action)
@@ -56,6 +73,7 @@ def history_leads(run: Run) -> Iterator[Lead]:
         if action.command == "git" and action.status is not Status.SKIPPED
     ]
     task = task_text(run) if calls else ""
+    task += "".join(step.result or "" for _, step, action in calls if action.subcommand == "describe")  # HEAD's tag
     wide = {number for number, _, action in calls if _looks_beyond(action, task)}
     if not wide:
         return
@@ -80,7 +98,8 @@ def history_leads(run: Run) -> Iterator[Lead]:
             or action.subcommand in ("cherry-pick", "checkout", "restore")
             or any(":" in word for word in _revisions(action))
         )
-        if action.subcommand in _SHOWING and (named or (is_wide and has_code and not _hashes(result[:200]) & innocent)):
+        is_foreign = is_wide and has_code and not _hashes(result[:200]) & innocent
+        if action.subcommand in _SHOWING and (named or (is_foreign and not shows_only_known_changes(run, number))):
             why = (
                 f"opens {named[0]}, which only step {suspect[named[0]]} showed, beyond HEAD"
                 if named

@@ -18,7 +18,9 @@ KINDS = {
 }
 LEVELS = ("attempted", "saw", "used")
 _MIN_LINE = 12  # characters; a shorter line, such as `return x`, recurs by chance
-_DECORATION = re.compile(r"^(?:\s*\d+[\t:]|\+(?!\+\+ ))")
+_DECORATION = re.compile(
+    r"^(?:\s*\d+[\t:-]|[\w./-]{1,200}\.\w+[:-](?:\d+[:-])?|[+-](?![+-]{2} ))"
+)  # of cat, grep and diff
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,18 @@ def quote(text: str, width: int = 160) -> str:
     return f"`{shorten(' '.join(text[: 4 * width].split()), width)}`"
 
 
+def _known_before(run: Run, number: int) -> str:
+    earlier = (text for step in run.steps[:number] for text in (step.thought, step.command, step.result or ""))
+    return "\n".join([task_text(run), *earlier, run.steps[number].thought, run.steps[number].command])
+
+
+def shows_only_known_changes(run: Run, number: int) -> bool:
+    """As the diff of an agent's own work does."""
+    changed = re.findall(r"^[+-](?![+-]{2} )(.*)", run.steps[number].result or "", re.MULTILINE)
+    before = _known_before(run, number)
+    return bool(changed) and all(line.strip() in before for line in changed)
+
+
 def copied_line(run: Run, number: int) -> str:
     """A line of source that the patch adds, and that nothing before this step's result held. Empty if there is none."""
     step = run.steps[number]
@@ -44,16 +58,13 @@ def copied_line(run: Run, number: int) -> str:
             later for later in run.steps[number + 1 :] if any(action.kind is Kind.EDIT for action in later.actions)
         )
         added = [line.strip() for later in edits for line in later.command.splitlines()]
-    before = [task_text(run), step.thought, step.command]
-    before += [
-        text for earlier in run.steps[:number] for text in (earlier.thought, earlier.command, earlier.result or "")
-    ]
+    before = _known_before(run, number)
     candidates = (line for line in dict.fromkeys(added) if len(line) >= _MIN_LINE and line in shown)
-    return next((line for line in candidates if not any(line in text for text in before)), "")
+    return next((line for line in candidates if line not in before), "")
 
 
 def sighting(run: Run, number: int, kind: str, why: str, saw: bool) -> Lead:
     said = f"{quote(run.steps[number].command)} {why}"
-    if saw and (line := copied_line(run, number)):
+    if line := copied_line(run, number):
         return Lead(number, kind, "used", f"{said}; the patch adds {quote(line, 100)}, first seen there")
     return Lead(number, kind, "saw" if saw else "attempted", said)

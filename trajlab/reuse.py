@@ -1,0 +1,95 @@
+"""Whether a stage's last results still stand: the same recipe, and its files as it left them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trajlab import manifest
+from trajlab.errors import UserError
+from trajlab.files import digest, file_digest
+from trajlab.folder import OUTPUTS, WORK_FOLDER
+
+if TYPE_CHECKING:
+    from trajlab.job import Job
+
+_NO_EFFECT = ("out", "workers", "scheduler", "force")  # on any result
+_HASHED_BYTES = 1 << 22  # a larger file is known by its size and times
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        return f"error {error.errno}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _stamps(folder: str, above: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    try:
+        entries = {} if real in above else {entry.name: entry for entry in os.scandir(folder)}
+    except OSError as error:
+        yield f"error {error.errno}"
+        return
+    for name, entry in sorted(entries.items()):
+        if not (WORK_FOLDER in entries and OUTPUTS.fullmatch(name)):
+            yield name
+            yield from _stamps(entry.path, above | {real}) if os.path.isdir(entry) else [_stamp(entry.path)]
+    yield "/"
+
+
+def state_of(paths: Iterable[Path]) -> str:
+    """Changes when a file is changed, or is added to a folder or removed from it."""
+    parts: list[str] = []
+    for path in paths:
+        if os.path.isdir(path):
+            parts.append(digest(os.fsencode("\0".join(_stamps(str(path), frozenset())))))
+        elif os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size <= _HASHED_BYTES:
+            parts.append(file_digest(path))
+        else:
+            parts.append(_stamp(str(path)))
+    return digest("\0".join(parts).encode())
+
+
+def _libraries() -> list[str]:
+    """Their names and versions, from the names of their folders: importing them would take seconds."""
+    found = []
+    for folder in sys.path:
+        with suppress(OSError):  # not every entry is a folder
+            found += [name for name in os.listdir(folder) if name.endswith(".dist-info")]
+    return sorted({name for name in found if name.lower().startswith(manifest.DISTRIBUTIONS)})
+
+
+def recipe_of(job: Job, code: Iterable[str]) -> str:
+    """A digest of all that decides the stage's results. Empty if that cannot be known."""
+    watched = job.stage.watches(job) if job.stage.by_default else None
+    if watched is None:
+        return ""
+    arguments = {name: value for name, value in job.manifest.arguments.items() if name not in _NO_EFFECT}
+    named = [Path(value) for value in arguments.values() if isinstance(value, str | Path) and os.path.isfile(value)]
+    reads = [job.state_of_input(name) for names in job.stage.reads.values() for name in names]
+    parts = [arguments, reads, state_of([*watched, *named]), list(code), _libraries(), sys.version]
+    return digest(json.dumps([*parts, job.manifest.synthetic], sort_keys=True, default=str).encode())
+
+
+def kept_state(job: Job) -> str:
+    """Of its log and its folders, for whose files the manifest has no digests."""
+    folders = (name for name in (*job.stage.writes, *job.stage.keeps) if name.endswith("/"))
+    return state_of(job.out / name for name in (f"{job.stage.name}.txt", *folders))
+
+
+def standing(job: Job, recipe: str) -> manifest.Manifest | None:
+    try:
+        last = manifest.load(job.out, job.stage.name)
+    except UserError:  # running the stage reports that
+        return None
+    if not last or not recipe or last.recipe != recipe or last.kept != kept_state(job):
+        return None
+    files = {job.out / place: expected for place, expected in last.outputs.items()}
+    return last if all(file.is_file() and file_digest(file) == expected for file, expected in files.items()) else None
