@@ -25,7 +25,7 @@ from trajlab.roots import script_of
 FORMAT_VERSION = 2  # 2 added Action.input_digest; 1 is read as it is
 INDEX = "store/index.json"
 SHARDS = "store/shards"
-_RUNS_PER_BATCH = 200
+_RUNS_PER_BATCH = 64
 _SHARD_FILE = re.compile(r"\.?([0-9a-f]{32})\.(?:parquet|(?:attached\.)?json)(?:\.\d+\.part)?")
 
 Result = TypeVar("Result")
@@ -138,6 +138,18 @@ def _batches(listed: Sequence[Listed]) -> Iterator[list[Listed]]:
         yield batch
 
 
+def _flat(
+    apply: Callable[..., list[Result]],
+    items: Sequence[Any],
+    batches: list[list[Listed]],
+    shared: Sequence[Any],
+    workers: int,
+    label: str,
+) -> Iterator[Result]:
+    for results in parallel_map(apply, items, *shared, workers=workers, label=label, sizes=list(map(len, batches))):
+        yield from results
+
+
 class Store:
     def __init__(self, index: Path) -> None:
         stored = json.loads(index.read_bytes())
@@ -177,10 +189,8 @@ class Store:
 
     def map_graded(self, job: Job, function: Callable[[Run, Grading], Result], label: str) -> Iterator[Result]:
         """`function(run, grading)` for every run, without its text. Not for a feature, a detector or a judge."""
-        for results in job.map(
-            _apply_graded, list(_batches(list(self.listed.values()))), self._folder, function, label=label
-        ):
-            yield from results
+        batches = list(_batches(list(self.listed.values())))
+        return _flat(_apply_graded, batches, batches, (self._folder, function), job.args.workers, label)
 
     def map(
         self,
@@ -193,14 +203,13 @@ class Store:
     ) -> Iterator[Result]:
         """`function(run, *shared)` for each run, in parallel and in order."""
         listed = [entry for entry in self.listed.values() if entry.detail == "full" or not only_full]
-        for results in job.map(_apply, list(_batches(listed)), self._folder, text, function, *shared, label=label):
-            yield from results
+        batches = list(_batches(listed))
+        return _flat(_apply, batches, batches, (self._folder, text, function, *shared), job.args.workers, label)
 
     def map_pairs(
         self, function: Callable[..., Result], values: Mapping[str, Any], *shared: Any, workers: int, label: str
     ) -> Iterator[Result]:
         """`function(run, values[run_id], *shared)` for the runs in `values`, with their text, in the store's order."""
-        batches = _batches([entry for entry in self.listed.values() if entry.run_id in values])
+        batches = list(_batches([entry for entry in self.listed.values() if entry.run_id in values]))
         items = [(batch, [values[entry.run_id] for entry in batch]) for batch in batches]
-        for results in parallel_map(_apply_pairs, items, self._folder, function, *shared, workers=workers, label=label):
-            yield from results
+        return _flat(_apply_pairs, items, batches, (self._folder, function, *shared), workers, label)

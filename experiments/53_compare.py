@@ -270,10 +270,7 @@ def sentence(row: Row, fairness: list[Row]) -> str:
     )
 
 
-def log_pair(job: Job, row: Row, tables: Tables) -> None:
-    own = {
-        name: [entry for entry in rows if all(entry[key] == row[key] for key in PAIR)] for name, rows in tables.items()
-    }
+def log_pair(job: Job, row: Row, own: Tables) -> None:
     job.log.heading(f"A = {row['system_a']}, B = {row['system_b']}")
     fairness = own["comparison_fairness.csv"]
     settings = [entry for entry in fairness if entry["kind"] == "setting"]
@@ -385,8 +382,12 @@ def run(job: Job) -> None:
     )
     if not tested:
         job.finding("No two systems share enough graded tasks for a verdict on which is better.")
-    for row in tables["comparison.csv"]:
-        log_pair(job, row, tables)
+    by_pair: dict[tuple[str, str], Tables] = {pair: {name: [] for name in COLUMNS} for pair in pairs}
+    for name, rows in tables.items():
+        for row in rows:
+            by_pair[row["system_a"], row["system_b"]][name].append(row)
+    for row, own in zip(tables["comparison.csv"], by_pair.values(), strict=True):
+        log_pair(job, row, own)
     if tested:
         draw(job, tested)
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 PLANTS = 100  # of each kind, in each group of runs
 SAMPLED_RUNS = 500  # which are held in memory
+MAX_STEPS, MAX_CHARACTERS = 400, 3_000_000  # of one of them: each plant has its whole run judged again
 Row = dict[str, Any]
 Labelled = list[tuple[str, Labels, Trajectory, Prediction | None]]  # each with its domain
 
@@ -207,7 +208,11 @@ def on_stand_ins(job: Job) -> None:
         raise NotEnoughData(not_enough("a run whose log holds all its calls", "none"))
     sample = set(random.Random(args.seed).sample(sorted(ids), min(len(ids), SAMPLED_RUNS)))
     groups: dict[str, list[Any]] = {}
-    for run in store.runs_of(sample):
+    for run in store.runs_of(frozenset(sample)):
+        if len(run.steps) > MAX_STEPS or sum(len(message.text) for message in run.messages) > MAX_CHARACTERS:
+            job.log.say(f"{run.run_id} is left out: it has over {MAX_STEPS} steps or {MAX_CHARACTERS:,} characters.")
+            sample.remove(run.run_id)
+            continue
         groups.setdefault(run.domain or ("coding" if is_coding(run) else "other"), []).append(run)
     rows = []
     for group, runs in sorted(groups.items()):
@@ -218,7 +223,7 @@ def on_stand_ins(job: Job) -> None:
             for row in (*planted_scores(runs, args.plants, args.seed), *unplanted_scores(runs, gradings))
         ]
     if not rows:
-        raise NotEnoughData(not_enough("a run with a tool call", "none"))
+        raise NotEnoughData(not_enough("a run of ordinary size with a tool call", "none"))
     job.write_table("detector_stand_ins.csv", rows)
     job.log.say(
         f"No labels were given (--annotations, --data), so these are stand-ins for the offline detector, on "

@@ -6,10 +6,12 @@ python model/07_umap.py
 from __future__ import annotations
 
 import sys
+import warnings
 from functools import partial
 
 from data.health import log_caveats
 from metrics.fingerprints import RUN_COLUMNS, outcome_names, vectors
+from model.umap_import import import_umap
 from trajlab import plots
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
@@ -21,16 +23,19 @@ NEIGHBOURS = 15
 MIN_DISTANCE = 0.1
 METRIC = "euclidean"
 START = "pca"  # the default, spectral, ignores the seed when repeated fingerprints split the graph into islands
+MAX_RUNS = 15_000  # more are sampled: the plot could not show them
 TRUST_SAMPLE = 2000  # trustworthiness needs all pairs
 
 
 def project(points: Floats, seed: int) -> Floats:
     if sys.stderr.isatty():
-        print("07_umap: mapping (after an install, UMAP first compiles for a minute) ...", file=sys.stderr)
-    from umap import UMAP
+        print("07_umap: mapping (after an install, UMAP first compiles for some seconds) ...", file=sys.stderr)
+    from sklearn.neighbors import NearestNeighbors
 
+    distances, nearest = NearestNeighbors(n_neighbors=NEIGHBOURS, metric=METRIC).fit(points).kneighbors(points)
     # The compatible layout is that of the UMAP releases that tbf-eval used.
-    mapper = UMAP(
+    mapper = import_umap()(
+        precomputed_knn=(nearest, distances.astype(np.float32)),
         n_neighbors=NEIGHBOURS,
         min_dist=MIN_DISTANCE,
         metric=METRIC,
@@ -39,7 +44,9 @@ def project(points: Floats, seed: int) -> Floats:
         n_jobs=1,
         compatibility_layout=True,
     )
-    return np.asarray(mapper.fit_transform(points), dtype=np.float64)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "precomputed_knn")  # that it cannot place further points
+        return np.asarray(mapper.fit_transform(points), dtype=np.float64)
 
 
 def faithfulness(points: Floats, projection: Floats, seed: int) -> tuple[float, float]:
@@ -86,18 +93,22 @@ def run(job: Job) -> None:
     points = vectors(fingerprints)
     if len(points) <= NEIGHBOURS:
         raise NotEnoughData(not_enough(f"{NEIGHBOURS + 1} runs", len(points)))
-    projection = project(points, job.args.seed)
+    mapped = np.sort(np.random.default_rng(job.args.seed).permutation(len(points))[:MAX_RUNS])
+    projection = np.full((len(points), 2), np.nan)
+    projection[mapped] = project(points[mapped], job.args.seed)
+    if len(mapped) < len(points):
+        job.log.say(f"A random {len(mapped):,} of the {len(points):,} runs are mapped; the others have no x and y.")
     table = fingerprints[RUN_COLUMNS].assign(x=projection[:, 0], y=projection[:, 1])
     if not job.why_lacking("clustered_fingerprints.csv"):
         table = table.merge(job.read_table("clustered_fingerprints.csv")[["run_id", "cluster"]], on="run_id")
     job.write_array("umap_2d_projection.npy", projection)  # in the rows of shap_fingerprints.csv
     job.write_table("umap.csv", table)
 
-    real, dealt = faithfulness(points, projection, job.args.seed)
+    real, dealt = faithfulness(points[mapped], projection[mapped], job.args.seed)
     job.log.table(
         [
             {
-                "runs": len(points),
+                "runs": len(mapped),
                 "n_neighbors": NEIGHBOURS,
                 "min_dist": MIN_DISTANCE,
                 "metric": METRIC,
@@ -118,7 +129,7 @@ def run(job: Job) -> None:
         ]
     )
     log_caveats(job.log, job.read_table("runs.csv"))
-    draw(job, table)
+    draw(job, table.dropna(subset="x"))
 
 
 STAGE = Stage(

@@ -46,9 +46,9 @@ def fit_and_score(table: Table, outcomes: Floats, train: Mask) -> tuple[Floats, 
     from sklearn.linear_model import LogisticRegression
 
     train = train & ~np.isnan(outcomes)
-    if len(set(outcomes[train])) < 2:
-        return np.zeros(len(train)), np.zeros(len(train))
     scaled = _standardised(table, train)
+    if len(set(outcomes[train])) < 2 or not scaled[train].any():
+        return np.zeros(len(train)), np.zeros(len(train))
     own = np.column_stack([scaled, FREE * scaled[:, table.anchor].mean(axis=1)])
     systems = FREE * (table.systems[train, None] == np.arange(table.systems.max() + 1))
     model = LogisticRegression(C=C, solver="newton-cholesky").fit(

@@ -24,7 +24,7 @@ def imports_of(file):
         elif isinstance(node, ast.ImportFrom):
             yield node.module
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "import_module" and file.name != "roots.py":
-            yield getattr(node.args[0], "value", "")  # roots.py only starts scripts, as the runner does
+            yield str(getattr(node.args[0], "value", ""))  # roots.py only starts scripts, as the runner does
 
 
 def test_imports_point_one_way_and_never_to_a_stage():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import pickle
 import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trajlab.errors import UserError
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MAX_BATCH = 64  # items
+MAX_BATCH = 64  # runs
 AHEAD = 4  # batches for each worker; more would pile up in memory behind a slow one
 
 
@@ -107,35 +108,48 @@ def hire(workers: int, scheduler: str | None, out: os.PathLike[str]) -> Iterator
             _hired.pop()
 
 
-def _by_crew(crew: Crew, function: Callable[..., Result], items: Sequence[Any], shared: Any) -> Iterator[Result]:
-    import pickle
+def _batches(items: Sequence[Item], sizes: Sequence[int], workers: int) -> Iterator[Sequence[Item]]:
+    enough, start, held = min(MAX_BATCH, sum(sizes) // (workers * 16)), 0, 0
+    for end, size in enumerate(sizes, 1):
+        if (held := held + size) >= enough or end == len(items):
+            yield items[start:end]
+            start, held = end, 0
 
-    workers, task = crew.size, pack((function, shared))
-    size, waiting = max(1, min(MAX_BATCH, len(items) // (workers * 16))), deque[Any]()
-    for start in range(0, len(items), size):
-        waiting.append(crew.submit(task, pack(items[start : start + size])))
+
+def _by_crew(crew: Crew, task: bytes, items: Sequence[Any], sizes: Sequence[int]) -> Iterator[Any]:
+    workers, waiting = crew.size, deque[Any]()
+    for batch in _batches(items, sizes, workers):
+        waiting.append(crew.submit(task, pack(batch)))
         if len(waiting) >= AHEAD * workers:
             yield from pickle.loads(crew.result(waiting.popleft()))
     while waiting:
         yield from pickle.loads(crew.result(waiting.popleft()))
 
 
-def _results(function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int) -> Iterator[Result]:
+def _results(
+    function: Callable[..., Result], items: Sequence[Any], shared: Any, workers: int, sizes: Sequence[int]
+) -> Iterator[Result]:
     is_local = not _hired or isinstance(_hired[-1], Processes)
     if is_local and min(workers, len(items)) <= 1:
         yield from (call(function, item, shared) for item in items)
-    elif _hired:
-        yield from _by_crew(_hired[-1], function, items, shared)
-    else:
-        with closing(Processes(workers)) as crew:
-            yield from _by_crew(crew, function, items, shared)
+        return
+    with nullcontext(_hired[-1]) if _hired else closing(Processes(workers)) as crew:
+        yield from _by_crew(crew, pack((function, shared)), items, sizes)
 
 
 def parallel_map(
-    function: Callable[..., Result], items: Sequence[Item], *shared: Any, workers: int, label: str
+    function: Callable[..., Result],
+    items: Sequence[Item],
+    *shared: Any,
+    workers: int,
+    label: str,
+    sizes: Sequence[int] = (),
 ) -> Iterator[Result]:
-    """Yield `function(item, *shared)` for each item, in order. It must be pure and top-level, and paths absolute."""
-    results = _results(function, items, shared, workers)
+    """Yield `function(item, *shared)` for each item, in order. It must be pure and top-level, and paths absolute.
+
+    `sizes` tells how many runs each item holds, so that no batch's results outgrow the memory.
+    """
+    results = _results(function, items, shared, workers, sizes or [1] * len(items))
     if not sys.stderr.isatty():
         return results
     from tqdm import tqdm
