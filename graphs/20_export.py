@@ -21,7 +21,7 @@ from data.record import Run
 from data.store import INDEX, Store
 from graphs.graph_files import Row, body_of, owner_of, set_aside, status_of, take_back, write_files
 from graphs.svg import Style
-from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
+from trajlab.errors import NotEnoughData, UserError, is_disk_full, not_enough, positive_int
 from trajlab.input_arguments import add_trajs_arguments
 from trajlab.job import Job
 from trajlab.stage import Stage
@@ -59,6 +59,8 @@ def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise UserError(
             f"cannot write {error.filename or 'the graphs'} ({error.strerror}): choose another folder"
         ) from error

@@ -26,6 +26,7 @@ SEED = 42
 MIN_OVERLAP = 0.8  # shared tasks over the tasks of either; below it, the task sets count as different
 MIN_ATTEMPTS = 3
 MAX_LISTED = 100
+MAX_COMPARED = 45  # pairs, as of ten systems: each costs a bootstrap
 PAIR_COLUMNS = (
     *("system_a", "system_b", "tasks_a", "tasks_b", "shared_tasks", "overlap", "confounded", "reason"),
     *("bcm_difference", "ci_low", "ci_high"),
@@ -57,16 +58,20 @@ def audit_pairs(runs: pd.DataFrame) -> list[dict[str, Any]]:
     return pairs
 
 
-def compare_on_shared_tasks(pairs: list[dict[str, Any]], fingerprints: pd.DataFrame, seed: int) -> None:
+def compare_on_shared_tasks(job: Job, pairs: list[dict[str, Any]], fingerprints: pd.DataFrame) -> None:
     systems = dict(by_system(fingerprints))
-    usable = []
-    for pair in (pair for pair in pairs if {pair["system_a"], pair["system_b"]} <= systems.keys()):
+    tasks, usable = {name: set(own["task_key"]) for name, own in systems.items()}, []
+    for pair in sorted(pairs, key=lambda pair: -pair["shared_tasks"]):
+        shared = tasks.get(pair["system_a"], set()) & tasks.get(pair["system_b"], set())
+        if len(shared) >= MIN_TASKS:
+            usable.append((pair, shared))
+    if len(usable) > MAX_COMPARED:
+        job.log.say(f"BCM is compared for the {MAX_COMPARED} of {len(usable):,} pairs that share the most tasks.")
+    for pair, shared in usable[:MAX_COMPARED]:
         sides = systems[pair["system_a"]], systems[pair["system_b"]]
-        if len(shared := set(sides[0]["task_key"]) & set(sides[1]["task_key"])) >= MIN_TASKS:
-            a, b = (side[side["task_key"].isin(shared)] for side in sides)
-            usable.append((pair, a, b))
-    for pair, a, b in usable:
-        result = bcm_difference((vectors(a), a["task_key"]), (vectors(b), b["task_key"]), seed, len(usable))
+        a, b = (side[side["task_key"].map(shared.__contains__)] for side in sides)
+        tests = min(len(usable), MAX_COMPARED)
+        result = bcm_difference((vectors(a), a["task_key"]), (vectors(b), b["task_key"]), job.args.seed, tests)
         pair["bcm_difference"], pair["ci_low"], pair["ci_high"] = result
 
 
@@ -195,7 +200,7 @@ def run(job: Job) -> None:
         job.log.say(f"No controls on BCM: {lacking}.")
     else:
         fingerprints = with_tasks(job.read_table("shap_fingerprints.csv"), runs)
-        compare_on_shared_tasks(pairs, fingerprints, seed)
+        compare_on_shared_tasks(job, pairs, fingerprints)
         within = pd.DataFrame([within_task(system, own, seed) for system, own in by_system(fingerprints)])
         levels = by_difficulty(fingerprints, difficulty(runs), seed)
         job.write_table("within_task_bcm.csv", within)

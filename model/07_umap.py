@@ -24,6 +24,7 @@ MIN_DISTANCE = 0.1
 METRIC = "euclidean"
 START = "pca"  # the default, spectral, ignores the seed when repeated fingerprints split the graph into islands
 MAX_RUNS = 15_000  # more are sampled: the plot could not show them
+MAX_SYSTEMS = 12  # with a colour of their own
 TRUST_SAMPLE = 2000  # trustworthiness needs all pairs
 
 
@@ -63,7 +64,8 @@ def faithfulness(points: Floats, projection: Floats, seed: int) -> tuple[float, 
 
 def draw(job: Job, table: pd.DataFrame) -> None:
     outcomes = outcome_names(table)
-    colourings = {"system": table["agent_system"], "outcome": outcomes}
+    largest = table["agent_system"].isin(table["agent_system"].value_counts().index[:MAX_SYSTEMS])
+    colourings = {"system": table["agent_system"].where(largest, "(all smaller systems)"), "outcome": outcomes}
     if "cluster" in table:
         colourings["cluster"] = table["cluster"].map("cluster {}".format)
     figure, axes = plots.new_figure("Fingerprints, mapped by UMAP", 1, len(colourings), (5 * len(colourings), 6))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,16 @@ def bash(command, result="", thought=""):
 
 def run_of(*steps, **run_fields):
     return Run("task", "test", steps=interpret(*steps, **run_fields), **run_fields)
+
+
+def results_of(out):
+    """Every table, log and array, and the report."""
+    files = [*out.glob("*.txt"), *out.glob("*.html"), *out.glob("files/*"), *out.glob("graphs/*/*.json")]
+    return {file.relative_to(out).as_posix(): file.read_bytes() for file in files}
+
+
+def wait_until(holds, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -89,6 +89,10 @@ class Processes:
 
     def close(self) -> None:
         if self._pool:
+            from multiprocessing import active_children
+
+            for worker in active_children() if isinstance(sys.exception(), KeyboardInterrupt) else ():
+                worker.kill()  # it may be minutes from the end of a large file
             self._pool.shutdown(cancel_futures=True)
 
 
