@@ -12,7 +12,7 @@ from benchmarks.yardstick import measure_j, measure_script
 from trajlab.roots import ROOT
 
 TRIALS = 5
-TARGET_J = 16
+TARGET_J = 10
 
 
 def main() -> None:
