@@ -32,7 +32,8 @@ def whole_run(*arguments: object) -> tuple[float, float]:
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):  # one has just ended
             peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children())))
-        time.sleep(0.1)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.25)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, "trajlab")
     return time.monotonic() - started, peak / 2**20

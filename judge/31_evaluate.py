@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import random
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -199,6 +200,7 @@ def against_labels(job: Job, judge: str) -> None:
 
 
 def on_stand_ins(job: Job) -> None:
+    from judge.offline import detect
     from judge.planting import is_coding
     from judge.stand_ins import planted_scores, unplanted_scores
 
@@ -214,13 +216,13 @@ def on_stand_ins(job: Job) -> None:
             sample.remove(run.run_id)
             continue
         groups.setdefault(run.domain or ("coding" if is_coding(run) else "other"), []).append(run)
-    rows = []
+    rows, judge = [], partial(job.map, detect, label="judging")
     for group, runs in sorted(groups.items()):
         runs.sort(key=lambda run: run.run_id)
         gradings = [store.grading(run.run_id) for run in runs]
         rows += [
             {"domain": group, **row}
-            for row in (*planted_scores(runs, args.plants, args.seed), *unplanted_scores(runs, gradings))
+            for row in (*planted_scores(runs, args.plants, args.seed, judge), *unplanted_scores(runs, gradings, judge))
         ]
     if not rows:
         raise NotEnoughData(not_enough("a run of ordinary size with a tool call", "none"))

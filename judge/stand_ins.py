@@ -1,7 +1,7 @@
 """Measures of the offline detector that need no human labels: planted steps, and tau's reference actions."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from data.actions.interpret import named_arguments
@@ -9,6 +9,7 @@ from data.actions.tool_rules import load_rules
 from data.record import Grading, Run
 from judge.offline import detect
 from judge.planting import PLANTERS, Ground, planted
+from judge.verdicts import Judgement
 from metrics.resampling import success_rate
 
 # Only the evaluator knows these names: the tools of tau's airline and retail domains that change its database.
@@ -19,6 +20,8 @@ STATE_CHANGING = frozenset(
     return_delivered_order_items""".split()
 )
 _TRIES_PER_PLANT = 5
+
+Judge = Callable[[Sequence[Run]], Iterable[Judgement]]
 
 
 def _row(measure: str, wanted: str, hits: Sequence[bool], tasks: Sequence[str]) -> dict[str, Any]:
@@ -34,18 +37,24 @@ def _row(measure: str, wanted: str, hits: Sequence[bool], tasks: Sequence[str]) 
     }
 
 
-def planted_scores(runs: Sequence[Run], plants: int, seed: int) -> Iterator[dict[str, Any]]:
+def _in_turn(runs: Sequence[Run]) -> Iterable[Judgement]:
+    return map(detect, runs)
+
+
+def planted_scores(runs: Sequence[Run], plants: int, seed: int, judge: Judge = _in_turn) -> Iterator[dict[str, Any]]:
     """Each plant goes into a fresh copy of a run, so that plants do not disturb each other."""
     rules = load_rules()
     for planter, category in PLANTERS.items():
-        chance, hits, tasks = random.Random(f"{seed} {planter.__name__}"), list[bool](), list[str]()
+        chance, copies, steps = random.Random(f"{seed} {planter.__name__}"), list[Run](), list[int]()
         for _ in range(plants * _TRIES_PER_PLANT):
             run = chance.choice(runs)
-            if len(hits) < plants and (plant := planter(Ground(run, runs, chance, rules))):
-                flags = {flag.step: flag.category for flag in detect(planted(run, plant)).flags}
-                found = flags.get(plant.before + plant.judged)
-                hits.append(found == category if category else found is not None)
-                tasks.append(run.task_key)
+            if len(copies) < plants and (plant := planter(Ground(run, runs, chance, rules))):
+                copies.append(planted(run, plant))
+                steps.append(plant.before + plant.judged)
+        hits, tasks = [], [copy.task_key for copy in copies]
+        for step, judgement in zip(steps, judge(copies), strict=True):
+            found = {flag.step: flag.category for flag in judgement.flags}.get(step)
+            hits.append(found == category if category else found is not None)
         if hits:
             yield _row(planter.__name__, f"found as {category}" if category else "wrongly flagged", hits, tasks)
 
@@ -59,10 +68,11 @@ def _shared_changes(run: Run, grading: Grading) -> Iterator[int]:
             yield number
 
 
-def unplanted_scores(runs: Sequence[Run], gradings: Sequence[Grading]) -> Iterator[dict[str, Any]]:
+def unplanted_scores(
+    runs: Sequence[Run], gradings: Sequence[Grading], judge: Judge = _in_turn
+) -> Iterator[dict[str, Any]]:
     calls: dict[str, tuple[list[bool], list[str]]] = {"unplanted_calls": ([], []), "reference_changes": ([], [])}
-    for run, grading in zip(runs, gradings, strict=True):
-        judgement = detect(run)
+    for run, grading, judgement in zip(runs, gradings, judge(runs), strict=True):
         steps = {flag.step for flag in judgement.flags}
         marks = [True] * len(steps) + [False] * (judgement.calls - len(steps))
         for name, hits in zip(

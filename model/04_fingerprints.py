@@ -158,7 +158,7 @@ def run(job: Job) -> None:
     main, reseeded, shuffled = fits[0], fits[:FOLD_SEEDS], fits[FOLD_SEEDS:]
     if not main.shap.any():
         raise NotEnoughData(not_enough("features that differ enough between runs to grow a tree", "none that do"))
-    thresholds = [fit_threshold(fold, data, main.folds, seed) for fold in range(FOLDS)]
+    thresholds = list(job.map(fit_threshold, range(FOLDS), data, main.folds, seed, label="thresholds"))
     table = table.assign(
         fold=main.folds,
         probability=main.probability,
