@@ -17,6 +17,7 @@ from data.store import FORMAT_VERSION
 from data.user_parser import parse_with
 from trajlab.files import digest, write_atomically
 from trajlab.imports import Code
+from trajlab.reuse import versions_of
 
 _RUN_FIELDS = (
     *("run_id", "instance_id", "task_key", "repository", "scaffold", "model", "variant", "format", "detail"),
@@ -48,12 +49,12 @@ class HeldSummary(Summary):
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
-    """Changes with anything that could change a parse: the modules that read, the tool rules, the user's parser."""
+    """Changes with anything that could change a parse: the code and grammars that read, the rules, the user's parser."""
     here = Path(__file__).resolve()
     used = Code().behind(here)
     ours = [own for file, own in used.items() if here.parent in file.parents or file.name == "text.py"]
     theirs = Code(parser.parent).behind(parser).values() if parser else ()
-    return digest(" ".join([f"{FORMAT_VERSION} {rules}", *ours, *theirs]).encode())
+    return digest(" ".join([f"{FORMAT_VERSION} {rules}", *ours, *theirs, *versions_of(("tree_sitter",))]).encode())
 
 
 def _state(file: Path) -> tuple[object, ...]:

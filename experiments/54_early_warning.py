@@ -121,7 +121,6 @@ def stopping_row(
 
 
 def draw(job: Job, aucs: list[Row], table: pd.DataFrame) -> None:
-
     figure, (early, *budgets) = plots.new_figure("Early warning, and success within a budget", 1, 3, (13, 4.8))
     ks = [row["k"] for row in aucs]
     for name, colour, label in (
@@ -138,7 +137,6 @@ def draw(job: Job, aucs: list[Row], table: pd.DataFrame) -> None:
     for index, system in enumerate(sorted(table["agent_system"].value_counts().index[:MAX_DRAWN])):
         for axis, column in zip(budgets, ("total_steps", "cost"), strict=True):
             own = table[(table["agent_system"] == system) & (table[column] > 0)].sort_values(column)
-
             axis.step(
                 own[column],
                 100 * np.cumsum(own["resolved"]) / max(len(own), 1),
@@ -150,6 +148,8 @@ def draw(job: Job, aucs: list[Row], table: pd.DataFrame) -> None:
         axis.set(xlabel=name, ylabel="% resolved within it", ylim=(0, 100))
     figure.legend(*budgets[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     job.write_figure("early_warning.png", figure)
+    if (systems := table["agent_system"].nunique()) > MAX_DRAWN:
+        job.log.say(f"early_warning.png shows the budgets of the {MAX_DRAWN} largest of {systems:,} systems.")
 
 
 def log_results(job: Job, aucs: list[Row], rules: list[Row], chosen: list[int]) -> None:

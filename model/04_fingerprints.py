@@ -137,6 +137,8 @@ def draw_shap(job: Job, data: Data, main: CrossFit) -> None:
     shap.plots.beeswarm(explanation, max_display=len(FEATURE_NAMES), ax=axis, plot_size=None, show=False, s=8)
     axis.set_xlabel(f"SHAP value in log-odds, for {len(shown):,} of {len(main.shap):,} runs")
     job.write_figure("shap_summary.png", figure)
+    if len(shown) < len(main.shap):
+        job.log.say(f"shap_summary.png shows a random {len(shown):,} of the {len(main.shap):,} runs.")
 
 
 def run(job: Job) -> None:

@@ -70,6 +70,14 @@ def test_a_lost_result_or_another_option_redoes_only_its_stage(rerun, tmp_path):
     assert rerun("--gold", gold) == {"13"}
 
 
+def test_another_shell_grammar_parses_everything_again(rerun, tmp_path, monkeypatch):
+    shards = set((tmp_path / "out/store/shards").iterdir())
+    (tmp_path / "site/tree_sitter_bash-99.0.dist-info").mkdir(parents=True)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site")])
+    assert rerun() == EVERY
+    assert shards.isdisjoint((tmp_path / "out/store/shards").iterdir())
+
+
 def test_an_edit_redoes_its_stage_and_what_depends_on_it(tmp_path):
     checkout = tmp_path / "checkout"
     for folder in ("trajlab", *FOLDERS):

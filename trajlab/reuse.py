@@ -57,13 +57,13 @@ def state_of(paths: Iterable[Path]) -> str:
     return digest("\0".join(parts).encode())
 
 
-def _libraries() -> list[str]:
-    """Their names and versions, from the names of their folders: importing them would take seconds."""
+def versions_of(libraries: tuple[str, ...]) -> list[str]:
+    """Python's and theirs, from the names of their folders: importing them would take seconds."""
     found = []
     for folder in sys.path:
         with suppress(OSError):  # not every entry is a folder
             found += [name for name in os.listdir(folder) if name.endswith(".dist-info")]
-    return sorted({name for name in found if name.lower().startswith(manifest.DISTRIBUTIONS)})
+    return [sys.version, *sorted({name for name in found if name.lower().startswith(libraries)})]
 
 
 def recipe_of(job: Job, code: Iterable[str]) -> str:
@@ -74,7 +74,7 @@ def recipe_of(job: Job, code: Iterable[str]) -> str:
     arguments = {name: value for name, value in job.manifest.arguments.items() if name not in _NO_EFFECT}
     named = [Path(value) for value in arguments.values() if isinstance(value, str | Path) and os.path.isfile(value)]
     reads = [job.state_of_input(name) for names in job.stage.reads.values() for name in names]
-    parts = [arguments, reads, state_of([*watched, *named]), list(code), _libraries(), sys.version]
+    parts = [arguments, reads, state_of([*watched, *named]), list(code), versions_of(manifest.DISTRIBUTIONS)]
     return digest(json.dumps([*parts, job.manifest.synthetic], sort_keys=True, default=str).encode())
 
 
