@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.generated import link_copies, write_many, write_one
-from benchmarks.yardstick import measure_script
+from benchmarks.yardstick import WITH_BYTECODE_CACHE, measure_script
 from trajlab.runner import choose_stages
 
 PER_RUN = "01,03,13,20,21,30,52"
@@ -28,7 +28,8 @@ SYSTEMS = 20
 def whole_run(*arguments: object) -> tuple[float, float]:
     """Wall seconds, and the peak megabytes of all its processes together."""
     started, peak = time.monotonic(), 0
-    process = psutil.Popen([sys.executable, "-m", "trajlab", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "trajlab", *map(str, arguments)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=WITH_BYTECODE_CACHE)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):  # one has just ended
             peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children())))

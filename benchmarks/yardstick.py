@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LOG_SUFFIXES = (".json", ".jsonl", ".traj")
+# Python's default. Some containers turn the cache off, and then every start compiles trajlab anew.
+WITH_BYTECODE_CACHE = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ def measure_j(folder: Path) -> float:
 
 def measure_script(*arguments: object) -> Cost:
     """User plus system CPU of a Python script and its children, imports included."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, env=WITH_BYTECODE_CACHE
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

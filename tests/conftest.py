@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tests.helpers import SMALL_MODEL, trajlab
 
@@ -18,8 +19,11 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def demo_out(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo")
-    trajlab("--out", out)
+    """Made once for all of pytest's processes, so no test may change it."""
+    own = tmp_path_factory.getbasetemp()
+    out = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
+    with FileLock(out.with_suffix(".lock")):
+        trajlab("--out", out)  # the second finds it up to date
     return out
 
 

@@ -52,16 +52,25 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_does_the_same_job_with_two_workers(origin, repository, demo_out, tmp_path):
-    venv.create(tmp_path / "env")
-    python, (packages,) = tmp_path / "env/bin/python", (tmp_path / "env").glob("lib/*/site-packages")
-    requirement = f"git+{repository.as_uri()}"
-    if origin == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement, cwd=tmp_path)
+def install(requirement, folder):
+    venv.create(folder)
+    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", requirement, cwd=folder)
+    (packages,) = folder.glob("lib/*/site-packages")
     assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"trajlab"}
+    return packages
+
+
+def installed_files(packages):
+    files = (file for file in (packages / "trajlab").rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(packages): file.read_bytes() for file in files}
+
+
+def test_an_install_does_the_same_job_with_two_workers(repository, demo_out, tmp_path):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=tmp_path)
+    python, packages = tmp_path / "env/bin/python", install(*tmp_path.glob("*.whl"), tmp_path / "env")
+    from_git = install(f"git+{repository.as_uri()}", tmp_path / "from-git")
+    assert installed_files(from_git) == installed_files(packages)
+    assert (tmp_path / "from-git/bin/trajlab").is_file()
     # Borrow the dependencies. A folder named in a .pth file does not bring its own .pth files, so not the checkout.
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     work = tmp_path / "work"
