@@ -49,7 +49,7 @@ class HeldSummary(Summary):
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
-    """Changes with anything that could change a parse: the code and grammars that read, the rules, the user's parser."""
+    """Changes with all that could change a parse: the code and grammars that read, the rules, the user's parser."""
     here = Path(__file__).resolve()
     used = Code().behind(here)
     ours = [own for file, own in used.items() if here.parent in file.parents or file.name == "text.py"]
