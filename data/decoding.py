@@ -203,7 +203,7 @@ def read_json(file: Path) -> Any:
             head = stream.read(4)
             stream.seek(0)
             raw = as_utf8(stream, head).read()
-        if file.suffix != ".jsonl":
+        if file.suffix.lower() != ".jsonl":
             return parse_json(raw)
         values = []
         for number, line in enumerate(raw.splitlines(), 1):

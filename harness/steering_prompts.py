@@ -75,7 +75,7 @@ def texts_of(source: str, seed: int) -> list[str]:
             [column for column in (*_TEXT_COLUMNS, "rating") if column in dataset.column_names] or dataset.column_names
         )
         rows = [row for row in dataset if source.lower() != "codeforces" or (row["rating"] or 0) >= MIN_RATING]
-    elif Path(source).suffix in (".json", ".jsonl"):
+    elif Path(source).suffix.lower() in (".json", ".jsonl"):
         rows = found if isinstance(found := read_json(Path(source)), list) else [found]
     else:
         try:

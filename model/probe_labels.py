@@ -46,7 +46,8 @@ def _binary(cells: Iterable[str], column: str, wanted: str | None) -> tuple[dict
     except ValueError:
         seen = shorten(", ".join(sorted(set(cells))[:6]), 100)
         raise UserError(
-            f"{column} holds neither yes and no nor numbers ({seen}): name a value, as in --label {column}=VALUE"
+            f"{column} holds neither yes and no nor numbers ({seen}): write numbers like 1200.5, or name a value, "
+            f"as in --label {column}=VALUE"
         ) from None
     if middle == max(float(cell) for cell in cells if cell):
         return {cell: float(cell) == middle if cell else None for cell in cells} | missing, f"{column} is {middle:g}"
@@ -57,7 +58,9 @@ def _binary(cells: Iterable[str], column: str, wanted: str | None) -> tuple[dict
 def from_table(file: Path, label: str | None) -> Labels:
     """`label` is COLUMN or COLUMN=VALUE. A table with a column `step` labels steps."""
     rows = read_named_rows(file, ID_COLUMNS)
-    columns = list(rows[0]) if rows else []
+    if not rows:
+        raise UserError(f"{file} has a header and no rows: add a row for each run")
+    columns = list(rows[0])
     column, equals, wanted = (label or next((name for name in _OUTCOMES if name in columns), "resolved")).partition("=")
     if (column := column.strip().lower()) not in columns:
         raise UserError(f"{file} has no column {column!r}: give --label one of {shorten(', '.join(columns), 300)}")

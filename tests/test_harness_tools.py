@@ -225,5 +225,7 @@ def test_swe_bench_pro_rows_through_datasets(tmp_path):
 def test_a_bad_task_is_refused(tmp_path, change, cure):
     row = {"instance_id": 1, "problem_statement": "", "files": {}, "hidden_files": {}, "fail_to_pass": ["t"]}
     assert load_tasks(str(write(tmp_path / "t.jsonl", [row]))) == [Task("1", "", ["t"], [])]
+    two = write(tmp_path / "t.jsonl", [row, row | {"instance_id": 2}])
+    assert len(load_tasks(str(two.rename(tmp_path / "T.JSONL")))) == 2
     with pytest.raises(UserError, match=cure):
         load_tasks(str(write(tmp_path / "t.jsonl", [row | change])))

@@ -116,6 +116,8 @@ def test_labels_that_cannot_be_probed(original, capsys):
     assert "size is above its median, 19.5" in log(original[0], "42")
     assert "no column 'x'" in refusal(capsys, *options(*original, "label=x"))
     assert "run stage 40 or 41" in refusal(capsys, *options(original[0]))
+    write(original[0].parent / "labels.csv", b"instance_id,label\n")
+    assert "a header and no rows" in refusal(capsys, *options(*original))
 
 
 def test_a_steps_label_is_probed_only_before_its_result(tmp_path):
