@@ -15,7 +15,7 @@ from data.health import health_counts
 from data.record import Grading, Run
 from data.store import FORMAT_VERSION
 from data.user_parser import parse_with
-from trajlab.files import digest, write_atomically
+from trajlab.files import digest, file_digest, write_atomically
 from trajlab.imports import Code
 from trajlab.reuse import versions_of
 
@@ -37,7 +37,7 @@ class Summary:
     patches: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # file -> id -> [is empty, index]
     side_files: list[str] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
-    shard_bytes: int = 0
+    stored: dict[str, str] = field(default_factory=dict)  # the digests of its files in the store, by suffix
     reused: bool = False
 
 
@@ -108,12 +108,13 @@ def _parse_into(
     return attached
 
 
-def _stored(summary_file: Path, shard: Path) -> Summary | None:
+def _stored(summary_file: Path) -> Summary | None:
     try:
         summary = Summary(**json.loads(summary_file.read_bytes()) | {"reused": True})
-        return summary if not summary.shard_bytes or shard.stat().st_size == summary.shard_bytes else None
-    except (FileNotFoundError, ValueError):  # missing or damaged: the source is simply parsed again
+        is_whole = all(file_digest(summary_file.with_suffix(end)) == own for end, own in summary.stored.items())
+    except (FileNotFoundError, ValueError, TypeError):  # missing or damaged: the source is simply parsed again
         return None
+    return summary if is_whole else None
 
 
 def _key(source: Source, code: str) -> str:
@@ -136,7 +137,7 @@ def ingest(
 ) -> Summary:
     key = _key(source, code)
     summary_file, shard = folder / f"{key}.json", folder / f"{key}.parquet"
-    if not force and (summary := _stored(summary_file, shard)):
+    if not force and (summary := _stored(summary_file)):
         return summary
     summary = Summary(key, list(map(str, source.named or source.files)))
     from data.shards import ShardWriter, encode  # Arrow is slow to import
@@ -145,8 +146,10 @@ def ingest(
         attached = _parse_into(summary, lambda *read: writer.add(encode(*read)), source, rules, parser)
         writer.flush()
     if attached:
-        write_atomically(folder / f"{key}.attached.json", orjson.dumps(attached))
-    summary.shard_bytes = shard.stat().st_size if writer.rows else 0
+        write_atomically(folder / f"{key}.attached.json", content := orjson.dumps(attached))
+        summary.stored[".attached.json"] = digest(content)
+    if writer.rows:
+        summary.stored[".parquet"] = file_digest(shard)
     # Last, since a shard is used only if its summary is whole.
     write_atomically(summary_file, json.dumps(vars(summary)).encode())
     return summary

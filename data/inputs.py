@@ -70,7 +70,11 @@ def given_inputs(
 
 def _recorded(out: Path) -> Inputs | None:
     for stage in ("01_load", "00_verify"):
-        if earlier := manifest.load(out, stage):
+        try:
+            earlier = manifest.load(out, stage)
+        except manifest.Damaged as error:
+            raise UserError(f"the record of the last inputs in {out} is damaged: name your PATHs again") from error
+        if earlier:
             given = earlier.arguments
             paths, reports = (
                 [Named(name, Path(path)) for name, path in given[key]] for key in ("paths", "eval_report")

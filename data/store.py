@@ -75,7 +75,7 @@ def _rows(folder: Path, shard: str, rows: Sequence[int], columns: Sequence[str])
         yield from read_rows(path, rows, columns)
     except (OSError, ValueError) as error:
         raise UserError(
-            f"{path} is missing or damaged: delete it and run `{script_of('01_load', folder.parent.parent)}` again"
+            f"{path} is missing or damaged: run `{script_of('01_load', folder.parent.parent)}` again"
         ) from error
 
 

@@ -21,6 +21,7 @@ from data.readers.transcript import Transcript
 from data.reading import complete, describe, read_runs, unknown_format
 from trajlab.errors import UserError
 from trajlab.files import digest
+from trajlab.roots import put_last_on_path
 
 
 @cache
@@ -29,8 +30,7 @@ def _load(file: Path, version: str) -> ModuleType:
     module = ModuleType(f"trajlab_user_parser_{version}")
     sys.modules[module.__name__] = module
     module.__file__ = str(file)
-    if str(file.parent) not in sys.path:  # for the modules beside it; last, so that they hide none of ours
-        sys.path.append(str(file.parent))
+    put_last_on_path(file.parent)  # for the modules beside it
     exec(compile(file.read_bytes(), file, "exec"), vars(module))
     return module
 

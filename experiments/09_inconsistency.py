@@ -132,7 +132,7 @@ def log_results(job: Job, summary: pd.DataFrame, correlations: pd.DataFrame) -> 
         ]
         job.finding(
             f"BCM and success over {pearson['n']} systems: "
-            f"Pearson {pearson['r']:.2f} and Spearman {spearman['r']:.2f}, "
+            f"Pearson {pearson['r']:z.2f} and Spearman {spearman['r']:z.2f}, "
             f"corrected p = {pearson['p_corrected']:.3f} and {spearman['p_corrected']:.3f}; {verdict}."
         )
     job.log.heading("How to read this")

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.helpers import CHECKOUT, refusal, results_of, trajlab, wait_until, write, write_runs
+from tests.helpers import CHECKOUT, refusal, results_of, table, trajlab, wait_until, write, write_runs
 
 STAGES = "01,03,13,20,21,30,32,52"
 # The first worker to see a run of z kills itself. Any other process reads it as usual.
@@ -18,6 +18,10 @@ def parse(path):
     if path.name.startswith("z") and not mark.exists():
         mark.write_text(str(os.getpid()))
         os.kill(os.getpid(), 9)
+"""
+WITH_HELPER = b"""import helper
+def parse(path):
+    return {"model": helper.MODEL, "messages": [{"role": role, "content": "hi"} for role in ("user", "assistant")]}
 """
 
 
@@ -56,8 +60,32 @@ def test_the_same_results_as_a_local_run_though_a_worker_is_killed(cluster, tmp_
     assert subprocess.check_output(script) == (tmp_path / "local/52_integrity.txt").read_bytes()
 
 
+def test_workers_see_an_edit_beside_the_parser(cluster, tmp_path):
+    write(tmp_path / "in/a.mine", b"hello")
+    for folder, model in (("one", "old"), ("one", "newer"), ("two", "another")):
+        write(tmp_path / folder / "helper.py", f"MODEL = {model!r}".encode())
+        parser = write(tmp_path / folder / "reader.py", WITH_HELPER)
+        trajlab(
+            tmp_path / "in", "--parser", parser, "--out", tmp_path / "out", "--stages=01", "--scheduler", cluster[0]
+        )
+        assert list(table(tmp_path / "out", "runs")["model"]) == [model]
+
+
+def test_workers_with_another_trajlab_are_refused(cluster, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("trajlab.cluster._package_digest", lambda: "edited")
+    runs = write_runs(tmp_path / "in", "a")
+    assert "restart it" in refusal(capsys, runs, "--out", tmp_path / "out", "--stages=01", "--scheduler", cluster[0])
+
+
 def test_an_unreachable_scheduler_is_one_line(tmp_path, capsys):
     with socket.socket() as silent:  # bound, so that no other program has the port, but not listening
         silent.bind(("127.0.0.1", 0))
-        for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "nonsense://127.0.0.1:1"):
-            assert "no Dask scheduler answers" in refusal(capsys, "--out", tmp_path, "--scheduler", address)
+        place = f"127.0.0.1:{silent.getsockname()[1]}"
+        causes = {
+            f"tcp://{place}": "no Dask scheduler answers",
+            f"tls://{place}": "needs certificates",
+            f"nonsense://{place}": "is no address",
+            "tcp://127.0.0.1:abc": "is no address",
+        }
+        for address, cause in causes.items():
+            assert cause in refusal(capsys, "--out", tmp_path, "--scheduler", address)

@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
-from tests.helpers import CHECKOUT, results_of, trajlab, write, write_runs
+from benchmarks.yardstick import WITH_BYTECODE_CACHE
+from tests.helpers import CHECKOUT, refusal, results_of, trajlab, write, write_runs
 from trajlab.imports import Code
 from trajlab.roots import FOLDERS
+from trajlab.stage import Stage
 
 STAGES = "00,01,03,13,20,30,51,52,90"
 EVERY = set(STAGES.split(","))
@@ -70,6 +72,34 @@ def test_a_lost_result_or_another_option_redoes_only_its_stage(rerun, tmp_path):
     assert rerun("--gold", gold) == {"13"}
 
 
+def test_a_damaged_manifest_or_shard_heals(rerun, tmp_path, capsys):
+    out = tmp_path / "out"
+    before, shard = results_of(out), next(out.glob("store/shards/*.parquet"))
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:200] + bytes(50) + whole[250:])
+    assert (rerun(), shard.read_bytes()) == ({"01"}, whole)
+    for name in ("01_load", "03_features"):
+        write(out / f"manifests/{name}.json", b"{")
+    assert "name your PATHs again" in refusal(capsys, "--out", out)
+    assert (rerun(), results_of(out)) == ({"01", "03"}, before)
+
+
+def test_an_output_that_a_stage_gives_up_is_removed(tmp_path):
+    def run(stage_name, *names):
+        def write_all(job):
+            for name in names:
+                job.write_table(name, [{"a": 1}])
+
+        stage = Stage(f"{stage_name}.py", write_all, writes=names)
+        stage.perform(stage.parser().parse_args([f"--out={tmp_path}"]), [], reuse=False)
+
+    run("61_mine", "old.csv", "edited.csv", "moved.csv")
+    write(tmp_path / "files/edited.csv", b"my own")
+    run("60_other", "moved.csv")
+    run("61_mine", "new.csv")
+    assert {file.stem for file in tmp_path.glob("files/*")} == {"new", "edited", "moved"}
+
+
 def test_another_shell_grammar_parses_everything_again(rerun, tmp_path, monkeypatch):
     shards = set((tmp_path / "out/store/shards").iterdir())
     (tmp_path / "site/tree_sitter_bash-99.0.dist-info").mkdir(parents=True)
@@ -81,7 +111,7 @@ def test_another_shell_grammar_parses_everything_again(rerun, tmp_path, monkeypa
 def test_an_edit_redoes_its_stage_and_what_depends_on_it(tmp_path):
     checkout = tmp_path / "checkout"
     for folder in ("trajlab", *FOLDERS):
-        shutil.copytree(CHECKOUT / folder, checkout / folder)
+        shutil.copytree(CHECKOUT / folder, checkout / folder, ignore=shutil.ignore_patterns("__pycache__"))
     command = [
         sys.executable,
         "-m",
@@ -93,10 +123,13 @@ def test_an_edit_redoes_its_stage_and_what_depends_on_it(tmp_path):
 
     def after(name, old="\n", new="\n\n"):
         (checkout / name).write_text((checkout / name).read_text().replace(old, new, 1))
-        done = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            command, cwd=checkout, env=WITH_BYTECODE_CACHE, capture_output=True, text=True, check=True
+        )
         return redone_in(done.stdout)
 
     assert after("data/__init__.py") == {"01", "13", "52", "90"}
+    assert list(checkout.glob("data/__pycache__/*.pyc"))  # which the first run made, and is no edit
     assert after("metrics/bcm.py") == set()
     assert after("figures/report.css") == {"90"}
     assert after("experiments/integrity/history.py") == {"52"}  # with the same results

@@ -2,17 +2,18 @@
 
 import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from trajlab.errors import UserError
+from trajlab.files import digest
 from trajlab.folder import WORK_FOLDER
-from trajlab.roots import FOLDERS, ROOT
+from trajlab.roots import ROOT, forget_editable_modules
 from trajlab.shipping import run_batch
 
 CONNECT_SECONDS = 4
@@ -23,16 +24,39 @@ _one_at_a_time = threading.Lock()  # the shell parser is not made for threads, a
 _last_run = [""]
 
 
-def _on_worker(run: str, root: str, task: bytes, items: bytes) -> bytes:
+@cache
+def _package_digest() -> str:
+    """Of the `trajlab` package, which a worker imports only once."""
+    return digest(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def _on_worker(run: str, root: str, package: str, task: bytes, items: bytes) -> bytes:
     with _one_at_a_time:
-        if _last_run[0] != run:  # a worker outlives a run, and the user may have edited a stage since
-            for name in [name for name in sys.modules if name.partition(".")[0] in FOLDERS]:
-                del sys.modules[name]
+        if package != _package_digest():
+            raise UserError("a worker has loaded another trajlab/ than yours: install this one there, and restart it")
+        if _last_run[0] != run:  # a worker outlives a run, and the user may have edited a stage or parser since
+            forget_editable_modules()
             _last_run[0] = run
         return run_batch(root, task, items)
 
 
+def _check_address(address: str) -> None:
+    """Dask's client fails slowly and loudly on a bad one."""
+    from distributed import Security
+    from distributed.comm import get_address_host_port
+
+    try:
+        is_valid = 0 < get_address_host_port(address)[1] < 2**16
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise UserError(f"--scheduler {address!r} is no address: write it like tcp://HOST:PORT")
+    if address.startswith(("tls:", "wss:")) and not Security().get_connection_args("client")["ssl_context"]:
+        raise UserError(f"{address} needs certificates: name them in Dask's configuration, or use tcp://HOST:PORT")
+
+
 def _lacks(paths: list[str]) -> list[str]:
+    _package_digest()  # as it is now, when the worker has just imported it
     return [path for path in paths if not os.path.exists(path)]
 
 
@@ -42,7 +66,9 @@ class Cluster:
             from distributed import Client
         except ImportError as error:
             raise UserError("--scheduler needs Dask: use ./run.sh, or pip install 'dask[distributed]'") from error
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its failures come back as exceptions too
+        for logger in ("distributed", "distributed.client"):  # their failures come back as exceptions too
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
+        _check_address(address)
         self._address, self._run = address, os.urandom(8).hex()
         try:
             self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -90,7 +116,7 @@ class Cluster:
 
     def submit(self, task: bytes, items: bytes) -> Any:
         with self._reachable():
-            return self._client.submit(_on_worker, self._run, str(ROOT), task, items, pure=False)
+            return self._client.submit(_on_worker, self._run, str(ROOT), _package_digest(), task, items, pure=False)
 
     def result(self, future: Any) -> bytes:
         """Dask gives a dead worker's batches to the others."""

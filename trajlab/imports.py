@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trajlab.files import digest
+from trajlab.folder import WORK_FOLDER
 from trajlab.roots import ROOT
 
 # Parsing every module would cost more than some stages do.
@@ -46,7 +47,8 @@ class Code:
             used.append(beside.get(f"{module.name}.py"))
             used.append(self._inside(module).get("__init__.py") if module.name in beside else None)
         for name, entry in self._inside(file.parent).items():  # what it opens by name, such as a style sheet
-            if f'"{name}"' in text and entry.suffix != ".py" and "__init__.py" not in self._inside(entry):
+            is_code = entry.suffix == ".py" or name == "__pycache__"
+            if f'"{name}"' in text and not is_code and not {"__init__.py", WORK_FOLDER} & self._inside(entry).keys():
                 used += [inner for inner in (entry, *self._inside(entry).values()) if inner.is_file()]
         return list(filter(None, used))
 

@@ -135,10 +135,23 @@ class Job:
     def after_commit(self, tidy: Callable[[], None]) -> None:
         self._after_commit.append(tidy)
 
+    def _given_up(self, previous: dict[str, str]) -> set[str]:
+        """Files that the stage no longer declares, unless the user or another stage has taken them over."""
+        undeclared = previous.keys() - self.manifest.outputs.keys()
+        for file in (self.out / manifest.FOLDER).glob("*.json") if undeclared else ():
+            if file.stem != self.stage.name:
+                undeclared -= manifest.outputs_of(self.out, file.stem).keys()
+        files = {place: (self.out / place).resolve() for place in undeclared if not place.endswith(LISTING)}
+        return {
+            place
+            for place, file in files.items()
+            if self.out.resolve() in file.parents and file.is_file() and file_digest(file) == previous[place]
+        }
+
     def commit(self, log_text: str) -> None:
         """All is written before anything is moved, so a full disk leaves the last results as they were."""
         self.hold_folder()
-        previous, places = manifest.load(self.out, self.stage.name), list(map(place_of, self.stage.writes))
+        previous, places = manifest.outputs_of(self.out, self.stage.name), list(map(place_of, self.stage.writes))
         folders = [place for place in places if place.endswith("/")]
         made = [place for place in places if place not in folders and (self._scratch / place).exists()]
         self.manifest.outputs = {place: file_digest(self._scratch / place) for place in made}
@@ -151,7 +164,7 @@ class Job:
             (self.out / place).parent.mkdir(parents=True, exist_ok=True)
         for place in folders:
             move_files(self._scratch / place, self.out / place)
-        for place in set(places).intersection(previous.outputs if previous else ()).difference(made):
+        for place in (set(places).intersection(previous) - set(made)) | self._given_up(previous):
             (self.out / place).unlink(missing_ok=True)  # or an earlier run's file would pass for this run's
         for place in moves:
             (self._scratch / place).replace(self.out / place)

@@ -18,6 +18,10 @@ _LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "shap", "umap",
 DISTRIBUTIONS = (*_LIBRARIES, "scikit_learn-", "numba-", "tree_sitter", "seaborn-")
 
 
+class Damaged(UserError):
+    """Running its stage again mends it."""
+
+
 @dataclass
 class Manifest:
     stage: str
@@ -57,7 +61,16 @@ def load(out: Path, stage: str) -> Manifest | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged: delete it and run `{script_of(stage, out)}` again") from error
+        raise Damaged(f"{path} is damaged: run `{script_of(stage, out)}` again") from error
+
+
+def outputs_of(out: Path, stage: str) -> dict[str, str]:
+    """The files that a stage is known to have written, with their digests."""
+    try:
+        manifest = load(out, stage)
+    except Damaged:
+        return {}
+    return manifest.outputs if manifest else {}
 
 
 def _first_stale(out: Path, manifest: Manifest) -> str | None:
