@@ -37,7 +37,6 @@ class Summary:
     patches: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # file -> id -> [is empty, index]
     side_files: list[str] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
-    stored: dict[str, str] = field(default_factory=dict)  # the digests of its files in the store, by suffix
     reused: bool = False
 
 
@@ -110,11 +109,11 @@ def _parse_into(
 
 def _stored(summary_file: Path) -> Summary | None:
     try:
-        summary = Summary(**json.loads(summary_file.read_bytes()) | {"reused": True})
-        is_whole = all(file_digest(summary_file.with_suffix(end)) == own for end, own in summary.stored.items())
-    except (FileNotFoundError, ValueError, TypeError):  # missing or damaged: the source is simply parsed again
+        fields = json.loads(summary_file.read_bytes())
+        is_whole = all(file_digest(summary_file.with_suffix(end)) == own for end, own in fields.pop("digests").items())
+        return Summary(**fields | {"reused": True}) if is_whole else None
+    except (FileNotFoundError, ValueError, KeyError):  # missing or damaged: the source is simply parsed again
         return None
-    return summary if is_whole else None
 
 
 def _key(source: Source, code: str) -> str:
@@ -145,11 +144,10 @@ def ingest(
     with ShardWriter(shard) as writer:
         attached = _parse_into(summary, lambda *read: writer.add(encode(*read)), source, rules, parser)
         writer.flush()
+    digests = {".parquet": file_digest(shard)} if writer.rows else {}
     if attached:
         write_atomically(folder / f"{key}.attached.json", content := orjson.dumps(attached))
-        summary.stored[".attached.json"] = digest(content)
-    if writer.rows:
-        summary.stored[".parquet"] = file_digest(shard)
+        digests[".attached.json"] = digest(content)
     # Last, since a shard is used only if its summary is whole.
-    write_atomically(summary_file, json.dumps(vars(summary)).encode())
+    write_atomically(summary_file, json.dumps(vars(summary) | {"digests": digests}).encode())
     return summary
