@@ -135,13 +135,13 @@ class Job:
     def after_commit(self, tidy: Callable[[], None]) -> None:
         self._after_commit.append(tidy)
 
-    def _given_up(self, previous: dict[str, str]) -> set[str]:
+    def _given_up(self, previous: dict[str, str], declared: Sequence[str]) -> set[str]:
         """Files that the stage no longer declares, unless the user or another stage has taken them over."""
-        undeclared = previous.keys() - self.manifest.outputs.keys()
+        undeclared = {place for place in previous if place not in declared and not place.endswith(LISTING)}
         for file in (self.out / manifest.FOLDER).glob("*.json") if undeclared else ():
             if file.stem != self.stage.name:
                 undeclared -= manifest.outputs_of(self.out, file.stem).keys()
-        files = {place: (self.out / place).resolve() for place in undeclared if not place.endswith(LISTING)}
+        files = {place: (self.out / place).resolve() for place in undeclared}
         return {
             place
             for place, file in files.items()
@@ -164,7 +164,7 @@ class Job:
             (self.out / place).parent.mkdir(parents=True, exist_ok=True)
         for place in folders:
             move_files(self._scratch / place, self.out / place)
-        for place in (set(places).intersection(previous) - set(made)) | self._given_up(previous):
+        for place in (set(places).intersection(previous) - set(made)) | self._given_up(previous, places):
             (self.out / place).unlink(missing_ok=True)  # or an earlier run's file would pass for this run's
         for place in moves:
             (self._scratch / place).replace(self.out / place)

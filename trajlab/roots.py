@@ -24,7 +24,8 @@ def put_last_on_path(folder: Path) -> None:
     """For a user's modules, which must hide none of ours."""
     is_new = str(folder) not in sys.path
     _users_folders.setdefault(folder, is_new)
-    sys.path += [str(folder)] * is_new
+    if is_new:
+        sys.path.append(str(folder))
 
 
 def _home(module: str) -> Path | None:
