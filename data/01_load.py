@@ -221,6 +221,7 @@ STAGE = Stage(
     add_arguments=add_input_arguments,
     watches=watch_inputs,
     keeps=(f"{SHARDS}/",),
+    quick=True,
 )
 
 if __name__ == "__main__":

@@ -192,7 +192,7 @@ def run(job: Job) -> None:
         job.manifest.findings.append(f"Compare {names} with care: see 02_inspect.txt.")
 
 
-STAGE = Stage(__file__, run, reads={"01_load": (INDEX, "runs.csv", "skipped.csv")}, writes=("health.csv",))
+STAGE = Stage(__file__, run, reads={"01_load": (INDEX, "runs.csv", "skipped.csv")}, writes=("health.csv",), quick=True)
 
 if __name__ == "__main__":
     STAGE.main()

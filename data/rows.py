@@ -63,6 +63,7 @@ class ParsedRow(HealthCounts):
     session_id: str  # the scaffold's own id, by which two logs of one run are matched
     empty_patch: bool | None  # None if the patch is not known; `join_patch` may then set it
     row: int  # the run's row in its shard
+    digest: NotRequired[str]  # of that row's cells, by which later stages know a run that they have seen
     resolved: bool | None  # the log's own verdict, until `join_outcome` puts the final one here
     reason: str  # the log's own reason for that verdict
     outcome_column: str  # the column or key that gave `resolved`

@@ -66,6 +66,7 @@ class Listed:
     content_key: str = ""  # the task's key, where it is not the logged one
     task_shard: str = ""  # the key of the file that holds its task's row of the task tables
     task_row: int = 0
+    digest: str = ""  # of the run's row in its shard; empty in a store of format 1 or 2
 
 
 def write_index(path: Path, listed: Sequence[Listed]) -> None:

@@ -252,7 +252,12 @@ def run(job: Job) -> None:
 
 
 STAGE = Stage(
-    __file__, run, reads={"01_load": (INDEX, "runs.csv")}, writes=("integrity.csv", "integrity_success.csv"), marks=True
+    __file__,
+    run,
+    reads={"01_load": (INDEX, "runs.csv")},
+    writes=("integrity.csv", "integrity_success.csv"),
+    marks=True,
+    quick=True,
 )
 
 if __name__ == "__main__":

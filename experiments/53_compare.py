@@ -405,6 +405,7 @@ STAGE = Stage(
     },
     writes=(*COLUMNS, "comparison.png"),
     add_arguments=lambda parser: add_seed(parser, SEED),
+    quick=True,
 )
 
 if __name__ == "__main__":

@@ -221,6 +221,7 @@ STAGE = Stage(
     reads={"01_load": (INDEX, "runs.csv")},
     writes=("diagnosis.csv", "causes.csv", "causes.png"),
     marks=True,
+    quick=True,
 )
 
 if __name__ == "__main__":

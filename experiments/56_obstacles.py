@@ -177,6 +177,7 @@ STAGE = Stage(
     reads={"01_load": (INDEX,), "55_diagnose": ("causes.csv", "diagnosis.csv")},
     writes=("changes.csv", "obstacles.csv", "broken_tasks.csv", "obstacles.png"),
     marks=True,
+    quick=True,
 )
 
 if __name__ == "__main__":

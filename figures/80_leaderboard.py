@@ -238,6 +238,7 @@ STAGE = Stage(
     ),
     add_arguments=add_arguments,
     watches=price_files,
+    quick=True,
 )
 
 if __name__ == "__main__":

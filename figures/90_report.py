@@ -273,6 +273,7 @@ STAGE = Stage(
     writes=(REPORT, SECRETS),
     add_arguments=add_arguments,
     watches=lambda job: [job.out / f"{stage}.txt" for stage in READS],
+    quick=True,
 )
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--prices", metavar="FILE", help="prices of tokens, for stage 80 to fill in missing costs")
     parser.add_argument("--viewer_url", "--viewer-url", metavar="URL", help="where the report's links find the viewer")
     parser.add_argument("--stages", metavar="01,03-05", help="default: all that need no model")
+    parser.add_argument("--quick", action="store_true", help="run only the stages that answer the first questions")
     parser.add_argument(
         "--set",
         action="append",
@@ -81,6 +82,15 @@ def choose_stages(spec: str | None) -> list[Path]:
     return [file for file in stage_files() if file in chosen]
 
 
+def _stages_to_run(args: argparse.Namespace) -> list[Stage]:
+    """Return the stages that --stages and --quick ask for. Given together, they add up."""
+    files = set(choose_stages(args.stages))
+    if getattr(args, "quick", False):
+        quick_files = {file for file in choose_stages(None) if load_stage(file).quick}
+        files = quick_files | files if args.stages else quick_files
+    return [load_stage(file) for file in stage_files() if file in files]
+
+
 def _plain_scripts(spec: str | None) -> list[Path]:
     """Return the numbered scripts that `choose_stages` passes over, because they are no stages."""
     return sorted({file for span in _spans(spec) for file in _numbered_files(span) if not declares_stage(file)})
@@ -112,8 +122,11 @@ def stage_options(settings: Sequence[str], stages: Sequence[Stage]) -> dict[str,
 
 def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
     """Return each stage to run with its arguments, all checked before any work starts."""
-    stages = [load_stage(file) for file in choose_stages(args.stages)]
+    stages = _stages_to_run(args)
     check_stages(stages)
+    for stage in stages:
+        if stage.check_machine:
+            stage.check_machine()
     settings = list(args.set)
     if args.gold:
         settings.append(f"13:gold={args.gold}")
@@ -202,6 +215,16 @@ def run_stages(args: argparse.Namespace) -> None:
                 jobs.append(perform(stage, stage_args))
         if notice := outdated_notice(args.out, jobs):
             print(notice, flush=True)
+
+
+def run_quietly(args: argparse.Namespace) -> list[Job]:
+    """Bring the stages up to date without printing anything. The caller has hired the workers."""
+    code = Code()
+    with locked(args.out):
+        return [
+            stage.perform(stage_args, code.behind(Path(stage.file)).values(), reuse=not args.force)
+            for stage, stage_args in plan(args)
+        ]
 
 
 def _is_query_or_search(argv: Sequence[str]) -> bool:

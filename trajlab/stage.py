@@ -72,6 +72,9 @@ class Stage:
     after_findings: bool = False  # True for a slow stage without findings, which then runs after the summary
     marks: bool = False  # whether it calls `job.write_marks`
     reads_all: bool = False  # whether it calls `job.earlier_stages`, as the report does
+    quick: bool = False  # whether --quick runs it, because it answers one of the first questions
+    # Called before any stage starts. It raises a UserError if this machine lacks something that the stage needs.
+    check_machine: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         # Without its comma, `("a.csv")` is a string, and the stage would declare a file for each letter.
@@ -158,6 +161,8 @@ class Stage:
 
     def execute(self, args: argparse.Namespace) -> Manifest | None:
         """Run the stage whether or not anything changed. Return its manifest, or None after a dry run."""
+        if self.check_machine:
+            self.check_machine()
         code = Code().behind(Path(self.file)).values()
         with locked(args.out, lane_of(args)), hire(args.workers, args.scheduler, args.out):
             job = self.perform(args, code, reuse=False, lane=lane_of(args))

@@ -1,10 +1,9 @@
 """From input paths to runs with their systems and outcomes. The runs' text goes straight to the store."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from data.actions.tool_rules import ToolRules, load_rules
 from data.loading.bundles import Source
@@ -13,18 +12,15 @@ from data.loading.found import NO_STEPS
 from data.loading.grading import grade_runs
 from data.loading.inputs import Inputs, Named
 from data.loading.second_logs import drop_second_logs
-from data.loading.shard_cache import HeldSummary, code_key, ingest, ingest_to_memory
+from data.loading.shard_cache import HeldSummary
+from data.loading.summaries import Hold, summarise
 from data.loading.systems import assign_systems, join_single_logs, number_attempts
 from data.loading.task_identity import identify_tasks
 from data.loading.user_parser import load_parser, reads_whole_paths
 from data.loading.without_steps import adopt_models, keep_if_graded
-from data.record import Run
 from data.rows import ReportRow, RunRow, SkipRow, Summary
-from data.store import INDEX, SHARDS, Listed, Store, write_index
+from data.store import INDEX, Listed, Store, write_index
 from trajlab.errors import UserError
-from trajlab.parallel import parallel_map
-
-Hold = Callable[[Run], Any]
 
 
 @dataclass
@@ -101,19 +97,6 @@ def rules_for(inputs: Inputs) -> ToolRules:
     return load_rules(inputs.tools, parsers_tools)
 
 
-def _summarise(
-    sources: list[Source], inputs: Inputs, rules: ToolRules, out: Path, workers: int, hold: Hold | None, force: bool
-) -> list[Summary]:
-    if hold:
-        options = (rules, inputs.parser, hold, inputs.outcome_column)
-        return list(parallel_map(ingest_to_memory, sources, *options, workers=workers, label="reading"))
-    folder = out.absolute() / SHARDS
-    folder.mkdir(parents=True, exist_ok=True)
-    code = code_key(rules, inputs.parser)
-    store_options = (folder, rules, inputs.parser, code, force, inputs.outcome_column)
-    return list(parallel_map(ingest, sources, *store_options, workers=workers, label="reading"))
-
-
 def _gather_runs(summaries: list[Summary]) -> list[RunRow]:
     """Return the runs of one input path. Each gets a row of its own, which the later steps of `load` fill in."""
     runs = []
@@ -177,7 +160,7 @@ def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, forc
     of_runs = [source for sources in run_sources.values() for source in sources]
     of_reports = [source for sources in report_sources.values() for source in sources]
     distinct_sources = list(dict.fromkeys(of_runs + of_reports))
-    loaded.summaries = _summarise(distinct_sources, inputs, rules, out, workers, hold, force)
+    loaded.summaries = summarise(distinct_sources, inputs, rules, out, workers, hold, force)
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(distinct_sources, loaded.summaries, strict=True))
 
@@ -236,6 +219,7 @@ def listed(run: RunRow) -> Listed:
         content_key="" if run["task_key"] == run["logged_key"] else run["task_key"],
         task_shard=task_shard,
         task_row=task_row,
+        digest=run.get("digest", ""),
     )
 
 

@@ -217,9 +217,18 @@ def _parse_to_store(source: Source, key: str, folder: Path, rules: ToolRules, pa
 
     summary = Summary(key, _file_names(source))
     shard = folder / f"{key}.parquet"
+    row_digests = []
+
+    def keep(run: Run, grading: Grading) -> int:
+        cells = encode(run, grading)
+        row_digests.append(digest("".join(map(digest, cells)).encode()))
+        return writer.add(cells)
+
     with ShardWriter(shard) as writer:
-        attached = _parse_into(summary, lambda run, grading: writer.add(encode(run, grading)), source, rules, parser)
+        attached = _parse_into(summary, keep, source, rules, parser)
         writer.flush()
+    for run_row in summary.runs:
+        run_row["digest"] = row_digests[run_row["row"]]
     digests = {}
     if writer.rows:
         digests[".parquet"] = file_digest(shard)
