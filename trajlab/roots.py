@@ -1,5 +1,6 @@
 """Find the stage folders, in a checkout or in an installed wheel."""
 
+import argparse
 import shlex
 import sys
 from collections.abc import Sequence
@@ -79,6 +80,11 @@ def process_trajectories() -> None:
 def serve(argv: Sequence[str]) -> None:
     put_on_path()
     import_module("graphs.serve").main(argv)
+
+
+def watch(args: argparse.Namespace) -> None:
+    put_on_path()
+    import_module("figures.watch.rounds").watch(args)
 
 
 def query_or_search(command: str, argv: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
 from trajlab.job import Job
 from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import hire
-from trajlab.roots import query_or_search, serve, stage_files
+from trajlab.roots import query_or_search, serve, stage_files, watch
 from trajlab.stage import Stage, add_running_arguments, lane_of
 from trajlab.stage_loading import check_stages, declares_stage, load_stage, why_no_stage
 from trajlab.summary import summary as summary
@@ -42,6 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--viewer_url", "--viewer-url", metavar="URL", help="where the report's links find the viewer")
     parser.add_argument("--stages", metavar="01,03-05", help="default: all that need no model")
     parser.add_argument("--quick", action="store_true", help="run only the stages that answer the first questions")
+    parser.add_argument("--watch", action="store_true", help="do as --quick does whenever the input changes")
     parser.add_argument(
         "--set",
         action="append",
@@ -249,5 +250,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_user_error():
         if _is_query_or_search(argv):
             query_or_search(argv[0], argv[1:])
+            return
+        args = build_parser().parse_intermixed_args(argv)
+        if args.watch:
+            watch(args)
         else:
-            run_stages(build_parser().parse_intermixed_args(argv))
+            run_stages(args)

@@ -1,0 +1,1 @@
+"""Follow an evaluation while it runs: `trajlab PATH --watch`."""
