@@ -14,7 +14,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ from data.record import Grading, Run
 from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.job import Job
+from trajlab.kept import kept_or_new
 from trajlab.parallel import parallel_map
 from trajlab.roots import script_of
 
@@ -33,6 +34,7 @@ INDEX = "store/index.json"
 SHARDS = "store/shards"
 _RUNS_PER_BATCH = 64
 _RUN_COLUMNS = ("run", "steps", "results", "messages")
+_COLUMNS_WITHOUT_TEXT = ("run", "steps")
 _SHARD_FILE = re.compile(
     r"""
     \.? (?P<key>[0-9a-f]{32})
@@ -120,14 +122,8 @@ def _run_in(row: dict[str, Any], entry: Listed, folder: Path) -> Run:
 
 
 def _load(batch: Sequence[Listed], folder: Path, text: bool) -> Iterator[Run]:
-    for entry, row in _rows(folder, batch, _RUN_COLUMNS if text else ("run", "steps")):
+    for entry, row in _rows(folder, batch, _RUN_COLUMNS if text else _COLUMNS_WITHOUT_TEXT):
         yield _run_in(row, entry, folder)
-
-
-def _apply(
-    batch: Sequence[Listed], folder: Path, text: bool, function: Callable[..., Result], *shared: Any
-) -> list[Result]:
-    return [function(run, *shared) for run in _load(batch, folder, text)]
 
 
 def _grading_in(row: dict[str, Any], entry: Listed, folder: Path) -> Grading:
@@ -146,18 +142,31 @@ def _gradings(batch: Sequence[Listed], folder: Path) -> Iterator[Grading]:
         yield _grading_in(row, entry, folder)
 
 
-def _apply_graded(batch: Sequence[Listed], folder: Path, function: Callable[..., Result], *shared: Any) -> list[Result]:
+def _apply(
+    item: tuple[Sequence[Listed], Sequence[tuple[Any, ...]]],
+    folder: Path,
+    columns: Sequence[str],
+    function: Callable[..., Result],
+    *shared: Any,
+) -> list[Result]:
+    """Return the function's results on one batch. Beside the batch, `item` has the arguments for each run alone."""
+    batch, arguments = item
     results = []
-    for entry, row in _rows(folder, batch, (*_RUN_COLUMNS, "grading")):
-        results.append(function(_run_in(row, entry, folder), _grading_in(row, entry, folder), *shared))
+    for (entry, row), run_arguments in zip(_rows(folder, batch, columns), arguments, strict=True):
+        grading = [_grading_in(row, entry, folder)] if "grading" in columns else []
+        results.append(function(_run_in(row, entry, folder), *grading, *run_arguments, *shared))
     return results
 
 
-def _apply_pairs(
-    item: tuple[Sequence[Listed], Sequence[Any]], folder: Path, function: Callable[..., Result], *shared: Any
-) -> list[Result]:
-    batch, values = item
-    return [function(run, value, *shared) for run, value in zip(_load(batch, folder, text=True), values, strict=True)]
+def _content_of(entry: Listed, folder: Path, graded: bool) -> list[Any]:
+    """Return what decides the run as a function gets it. Its place in the store is left out, since that may shift."""
+    content: list[Any] = [entry.digest or [entry.shard, entry.row]]
+    content += [entry.run_id, entry.agent_system, entry.source, entry.attempt, entry.batch, entry.content_key]
+    attachments = [(entry.patch_shard, entry.patch_row)]
+    if graded:
+        content += [entry.resolved, entry.reason]
+        attachments += [(entry.tests_shard, entry.tests_row), (entry.task_shard, entry.task_row)]
+    return content + [_attached(folder, shard)[row] if shard else None for shard, row in attachments]
 
 
 def _batches(listed: Sequence[Listed]) -> Iterator[list[Listed]]:
@@ -170,18 +179,6 @@ def _batches(listed: Sequence[Listed]) -> Iterator[list[Listed]]:
                 batch = []
             batch.append(entry)
         yield batch
-
-
-def _flat(
-    apply: Callable[..., list[Result]],
-    items: Sequence[Any],
-    batches: list[list[Listed]],
-    shared: Sequence[Any],
-    workers: int,
-    label: str,
-) -> Iterator[Result]:
-    for results in parallel_map(apply, items, *shared, workers=workers, label=label, sizes=list(map(len, batches))):
-        yield from results
 
 
 class Store:
@@ -220,12 +217,47 @@ class Store:
     def grading(self, run_id: str) -> Grading:
         return next(_gradings([self.listed[run_id]], self._folder))
 
-    def map_graded(
-        self, job: Job, function: Callable[..., Result], label: str, shared: Sequence[Any] = ()
+    def _map(
+        self,
+        function: Callable[..., Result],
+        listed: Sequence[Listed],
+        columns: Sequence[str],
+        values: Mapping[str, Any] | None,
+        shared: Sequence[Any],
+        workers: int,
+        label: str,
     ) -> Iterator[Result]:
-        """Yield `function(run, grading, *shared)` for every run. Features, detectors and judges must not use this."""
-        batches = list(_batches(list(self.listed.values())))
-        return _flat(_apply_graded, batches, batches, (self._folder, function, *shared), job.args.workers, label)
+        """Yield the function's result for each listed run. Inside a stage, those of its last run are used again."""
+
+        def arguments_of(entry: Listed) -> tuple[Any, ...]:
+            return () if values is None else (values.get(entry.run_id),)
+
+        def describe(entry: Listed) -> tuple[Any, Any]:
+            return arguments_of(entry), _content_of(entry, self._folder, graded="grading" in columns)
+
+        def work_on(entries: Sequence[Listed]) -> Iterator[Result]:
+            batches = list(_batches(entries))
+            items = [(batch, list(map(arguments_of, batch))) for batch in batches]
+            common = (self._folder, columns, function, *shared)
+            sizes = list(map(len, batches))
+            return chain.from_iterable(parallel_map(_apply, items, *common, workers=workers, label=label, sizes=sizes))
+
+        return kept_or_new(function, [columns, list(shared)], listed, describe, work_on)
+
+    def map_graded(
+        self,
+        job: Job,
+        function: Callable[..., Result],
+        label: str,
+        shared: Sequence[Any] = (),
+        values: Mapping[str, Any] | None = None,
+    ) -> Iterator[Result]:
+        """Yield `function(run, grading, *shared)` for every run. Features, detectors and judges must not use this.
+
+        With `values`, it is `function(run, grading, values.get(run_id), *shared)`.
+        """
+        listed = list(self.listed.values())
+        return self._map(function, listed, (*_RUN_COLUMNS, "grading"), values, shared, job.args.workers, label)
 
     def map(
         self,
@@ -241,13 +273,12 @@ class Store:
         `text=False` is faster, but leaves out the messages and makes every `step.result` None, as if none was logged.
         """
         listed = [entry for entry in self.listed.values() if entry.detail == "full" or not only_full]
-        batches = list(_batches(listed))
-        return _flat(_apply, batches, batches, (self._folder, text, function, *shared), job.args.workers, label)
+        columns = _RUN_COLUMNS if text else _COLUMNS_WITHOUT_TEXT
+        return self._map(function, listed, columns, None, shared, job.args.workers, label)
 
     def map_pairs(
         self, function: Callable[..., Result], values: Mapping[str, Any], *shared: Any, workers: int, label: str
     ) -> Iterator[Result]:
         """Yield `function(run, values[run_id], *shared)` for the runs in `values`, in the store's order."""
-        batches = list(_batches([entry for entry in self.listed.values() if entry.run_id in values]))
-        items = [(batch, [values[entry.run_id] for entry in batch]) for batch in batches]
-        return _flat(_apply_pairs, items, batches, (self._folder, function, *shared), workers, label)
+        listed = [entry for entry in self.listed.values() if entry.run_id in values]
+        return self._map(function, listed, _RUN_COLUMNS, values, shared, workers, label)

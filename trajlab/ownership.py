@@ -16,6 +16,7 @@ _ALWAYS_OURS = (
     WORK_FOLDER,
     "store/shards",
     "store/unpacked",
+    "store/per_run",
     "judgements/answers",
     "store/hub",
     "judgements/cache",

@@ -84,22 +84,41 @@ def _state_of_earlier_stages(job: Job) -> str:
     return digest(json.dumps(parts).encode())
 
 
-def recipe_of(job: Job, code: Iterable[str]) -> str:
-    """Return a digest of all that decides the stage's results, or nothing if that cannot be known."""
-    watched = job.stage.watches(job) if job.stage.by_default else None
-    if watched is None:
-        return ""
+def _digest_of_method(job: Job, code: Iterable[str], watched: Iterable[Path]) -> str:
     arguments = {name: value for name, value in job.manifest.arguments.items() if name not in NO_EFFECT}
     if not job.vector_places:  # A stage without figures need not run again for their format.
         arguments.pop("figure_format", None)
     named_files = [
         Path(value) for value in arguments.values() if isinstance(value, str | Path) and os.path.isfile(value)
     ]
+    parts = [arguments, state_of([*watched, *named_files]), list(code), versions_of(manifest.DISTRIBUTIONS)]
+    return digest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def watched_by(job: Job) -> Iterable[Path] | None:
+    """Return the undeclared files on which the stage's results depend, or None if they can never be reused."""
+    return job.stage.watches(job) if job.stage.by_default else None
+
+
+def method_of(job: Job, code: Iterable[str]) -> str:
+    """Return a digest of the code, options and files that could change a run's result, or nothing if it is unknown."""
+    watched = watched_by(job) if job.stage.reads else None  # A stage that reads no store has no per-run results.
+    if watched is None:
+        return ""
+    # The report watches the logs, which change with every new run.
+    logs = set(job.out.glob("[0-9][0-9]_*.txt"))
+    return _digest_of_method(job, code, [path for path in watched if path.exists() and path not in logs])
+
+
+def recipe_of(job: Job, code: Iterable[str]) -> str:
+    """Return a digest of all that decides the stage's results, or nothing if that cannot be known."""
+    watched = watched_by(job)
+    if watched is None:
+        return ""
     reads = [job.state_of_input(name) for names in job.stage.reads.values() for name in names]
     if job.stage.reads_all:
         reads.append(_state_of_earlier_stages(job))
-    parts = [arguments, reads, state_of([*watched, *named_files]), list(code), versions_of(manifest.DISTRIBUTIONS)]
-    return digest(json.dumps([*parts, job.manifest.synthetic], sort_keys=True, default=str).encode())
+    return digest(json.dumps([_digest_of_method(job, code, watched), reads, job.manifest.synthetic]).encode())
 
 
 def kept_state(job: Job) -> str:

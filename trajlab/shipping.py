@@ -19,13 +19,19 @@ def _find(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
+def importable_module(value: FunctionType | type) -> str:
+    """Return the name of its module. A stage that was started as a script is `__main__` only in this process."""
+    if value.__module__ == "__main__":
+        script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
+        if script.parent.parent == ROOT and script.parent.name in FOLDERS:
+            return module_name(script)
+    return value.__module__
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Refer to a stage by its module's name, because one started as a script is `__main__` only in this process."""
-        if isinstance(value, FunctionType | type) and value.__module__ == "__main__":
-            script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
-            if script.parent.parent == ROOT and script.parent.name in FOLDERS:
-                return _find, (module_name(script), value.__qualname__)
+        if isinstance(value, FunctionType | type) and importable_module(value) != value.__module__:
+            return _find, (importable_module(value), value.__qualname__)
         return NotImplemented
 
 

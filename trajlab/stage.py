@@ -12,13 +12,14 @@ from trajlab.errors import ArgumentParser, EarlierStageLacked, NotEnoughData, ex
 from trajlab.folder import empty_scratch, locked
 from trajlab.imports import Code
 from trajlab.job import Job, place_of
+from trajlab.kept import keeping
 from trajlab.log import wrap
 from trajlab.manifest import Manifest
 from trajlab.marks import marks_place
 from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import default_workers, hire
 from trajlab.plots import VECTOR_FORMATS
-from trajlab.reuse import kept_state, recipe_of, standing
+from trajlab.reuse import kept_state, method_of, recipe_of, standing
 from trajlab.stage_loading import check_sole_writer
 
 
@@ -145,7 +146,8 @@ class Stage:
 
         The caller holds the output folder's lock. `code` has the digests of the stage's modules.
         """
-        with empty_scratch(args.out, lane) as scratch:
+        code = list(code)
+        with empty_scratch(args.out, f"{lane}-{self.name}") as scratch:
             # Working out the recipe notes every declared input in a job's manifest, so it gets a job of its own.
             trial = Job(self, args, scratch)
             recipe = recipe_of(trial, code)
@@ -155,7 +157,8 @@ class Stage:
                 trial.reused = True
                 return trial
             check_sole_writer(self, args.out)
-            with closing(Job(self, args, scratch, lane)) as job:
+            kept_results = keeping(args.out, self.name, method_of(trial, code), scratch, reuse)
+            with closing(Job(self, args, scratch, lane)) as job, kept_results:
                 self._run_and_commit(job, recipe)
         return job
 
