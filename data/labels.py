@@ -15,7 +15,7 @@ from pathlib import Path
 from data.outcomes.tables import read_named_rows
 from data.readers.outcome_columns import ID_COLUMNS, column_name
 from trajlab.errors import UserError
-from trajlab.files import atomic, digest
+from trajlab.files import digest, write_durably
 from trajlab.folder import WORK_FOLDER
 from trajlab.job import place_of
 from trajlab.tables import Row, spreadsheet_cell, write_table
@@ -129,18 +129,6 @@ def _lines_of(labels: Iterable[Label]) -> bytes:
     return _as_csv((label.run_id, label.step, label.name, label.value) for label in labels)
 
 
-def _replace_durably(file: Path, content: bytes) -> None:
-    with atomic(file) as scratch, scratch.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)  # A file's new name is safe only once its folder is.
-    finally:
-        os.close(folder)
-
-
 def _make_appendable(out: Path) -> None:
     """Make the labels file, or put it back into its own form if a spreadsheet has saved it in another."""
     file = labels_path(out)
@@ -152,8 +140,8 @@ def _make_appendable(out: Path) -> None:
     labels = read_labels(out)
     if content:
         # The copy keeps whatever else was added to the file, such as a column of notes.
-        _replace_durably(out / f"labels-as-saved-{digest(content)[:8]}.csv", content)
-    _replace_durably(file, header + _lines_of(labels))
+        write_durably(out / f"labels-as-saved-{digest(content)[:8]}.csv", content)
+    write_durably(file, header + _lines_of(labels))
 
 
 def add_labels(out: Path, labels: Sequence[Label]) -> None:

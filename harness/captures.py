@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.inference.points import Point
-from trajlab.files import atomic, digest
+from trajlab.files import digest, durable
 from trajlab.tables import write_table
 from trajlab.text import slug
 
@@ -102,7 +102,7 @@ def save(file: Path, capture: Capture, about: dict[str, Any]) -> None:
     metadata = {name: str(about[name]) for name in ("run_id", "instance_id", "model", "dtype", "template_hash")}
     metadata["trajlab"] = json.dumps(whole)
     tensors = {**capture.vectors, TOKENS: torch.tensor(capture.token_ids, dtype=torch.int32)}
-    with atomic(file) as scratch:
+    with durable(file) as scratch:
         scratch.write_bytes(with_sorted_header(serialised(tensors, metadata)))
 
 

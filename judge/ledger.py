@@ -12,7 +12,7 @@ import orjson
 
 from judge.verdicts import Category, Flag, Judgement
 from trajlab.errors import UserError
-from trajlab.files import atomic, digest
+from trajlab.files import digest, durable
 from trajlab.text import slug
 
 FOLDER = "judgements"
@@ -72,7 +72,7 @@ def record(out: Path, judge: str, origin: str, judgements: Iterable[Judgement], 
         by_run[judgement.run_id] = judgement
 
     header = {"format_version": FORMAT_VERSION, "judge": judge}
-    with atomic(file) as scratch, scratch.open("wb") as stream:
+    with durable(file) as scratch, scratch.open("wb") as stream:
         for line in (header, *by_run.values()):
             stream.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
 

@@ -37,7 +37,8 @@ class EarlierStage:
 
 def _problem_with(earlier: EarlierStage, scripts: set[str]) -> str:
     name = earlier.manifest.stage
-    if name not in scripts:
+    is_gone = earlier.manifest.script_is_gone if earlier.manifest.script else name not in scripts
+    if is_gone:
         return "its script has been deleted or renamed"
     try:
         for place in (f"{name}.txt", *earlier.shown_files):

@@ -4,11 +4,36 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import xxhash
 
 LISTING = ".written.json"  # in a folder of outputs: the files that are trajlab's to delete
+
+
+def _sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def durable(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a file that must survive a power cut: first its bytes reach the disk, and then its name."""
+    new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
+    with atomic(path) as scratch:
+        yield scratch
+        _sync(scratch)
+    for named in (path, *new_folders):
+        _sync(named.parent)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with durable(path) as scratch:
+        scratch.write_bytes(content)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from trajlab.errors import UserError
 # Holds the lock and unfinished files, and marks an output folder so that it is never read as input.
 WORK_FOLDER = ".trajlab"
 _OUTPUT_NAMES = (
-    "store files figures manifests demo_corpus graphs judgements marks captures probes predictions report.html"
+    "store files figures manifests demo_corpus graphs judgements marks captures probes predictions report.html "
+    "deleted_stages"
 )
 _STAGE_LOG = r"\d\d_\w+\.txt"  # such as 05_bcm.txt
 # Matches the names at the top of an output folder that trajlab uses. ownership.py tells whose a file is.

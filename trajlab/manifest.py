@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from trajlab.errors import UserError
-from trajlab.files import file_digest, write_atomically
-from trajlab.roots import script_of
+from trajlab.files import file_digest, write_durably
+from trajlab.roots import ROOT, script_of, stage_files
 
-FORMAT_VERSION = 3  # Version 2 added `title`, `lacking_cause` and `lacking_origin`, and version 3 added `ranks`.
+FORMAT_VERSION = 3  # Version 2 added `title`, `lacking_cause` and `lacking_origin`, and version 3 added the rest.
 FOLDER = "manifests"
 _LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "shap", "umap", "pyarrow", "matplotlib")
 # A new release of one of these may change a result. Each is the start of an installed package's folder name.
@@ -56,6 +56,14 @@ class Manifest:
     lacking_cause: str = ""
     lacking_origin: str = ""
     ranks: dict[str, str] = field(default_factory=dict)  # by finding; one that is not here has the normal rank
+    script: str = ""  # the stage's file, by its whole path if it lies outside the stage folders
+
+    @property
+    def script_is_gone(self) -> bool:
+        """Whether the stage has been deleted or renamed since. A manifest of version 1 cannot tell."""
+        if not self.script or (ROOT / self.script).is_file():
+            return False
+        return all(file.stem != self.stage for file in stage_files())
 
     def findings_of_rank(self, rank: Rank) -> list[str]:
         return [finding for finding in self.findings if self.ranks.get(finding, Rank.NORMAL) == rank]
@@ -82,7 +90,7 @@ def versions_in_use() -> dict[str, str]:
 
 def save(out: Path, manifest: Manifest) -> None:
     content = json.dumps(asdict(manifest), indent=2, default=str)
-    write_atomically(out / FOLDER / f"{manifest.stage}.json", content.encode())
+    write_durably(out / FOLDER / f"{manifest.stage}.json", content.encode())
 
 
 def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
@@ -134,6 +142,8 @@ def vouch_for(out: Path, stage: str, name: str) -> Manifest:
     manifest = load(out, stage)
     if manifest is None:
         raise UserError(f"{out / name} has not been made: run stage {stage[:2]} first (`{script_of(stage, out)}`)")
+    if manifest.script_is_gone:
+        raise UserError(f"{out / name} is out of date: its stage, {manifest.script}, has been deleted or renamed")
     if stale := first_stale(out, manifest):
         raise UserError(
             f"{out / name} is out of date: run stage {stale[:2]} (`{script_of(stale, out)}`) and those after it again"

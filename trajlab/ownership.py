@@ -22,6 +22,7 @@ _ALWAYS_OURS = (
     "judgements/cache",
     "judgements/verdicts",
     "demo_corpus",
+    "deleted_stages",
 )
 # The folders that a stage fills by itself, by its number. They are trajlab's only where that stage has run.
 _FILLED_BY = {

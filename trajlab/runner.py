@@ -3,19 +3,22 @@
 import argparse
 import os
 import re
+import shlex
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from trajlab.deleted import set_aside_deleted_stages
 from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
 from trajlab.folder import locked
 from trajlab.imports import Code
 from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
 from trajlab.job import Job
+from trajlab.log import wrap
 from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import hire
 from trajlab.roots import query_or_search, serve, stage_files, watch
+from trajlab.side_by_side import Turn, perform_all
 from trajlab.stage import Stage, add_running_arguments, lane_of
 from trajlab.stage_loading import check_stages, declares_stage, load_stage, why_no_stage
 from trajlab.summary import summary as summary
@@ -179,53 +182,65 @@ def _put_off(stages: Sequence[Stage]) -> set[str]:
     return {stage.name for stage in stages if stage.after_findings and stage.name not in needed}
 
 
-def run_stages(args: argparse.Namespace) -> None:
-    planned = plan(args)
-    for script in _plain_scripts(args.stages):
-        print(f"note: {printable(why_no_stage(script))}", flush=True)
-    # All code is read before any stage runs, so that an edit made meanwhile counts as new on the next run.
-    code = Code()
-    code_digests = {stage.name: code.behind(Path(stage.file)).values() for stage, _ in planned}
+def _turns(planned: Sequence[tuple[Stage, argparse.Namespace]], code: Code) -> list[Turn]:
+    """Return the stages in the order in which they are reported: by number, but those that are put off last."""
     lanes = {lane_of(stage_args) for _, stage_args in planned}
     lane = lanes.pop() if len(lanes) == 1 else ""
     put_off = _put_off([stage for stage, _ in planned])
+    # All code is read before any stage runs, so that an edit made meanwhile counts as new on the next run.
+    turns = [Turn(stage, args, list(code.behind(Path(stage.file)).values()), lane) for stage, args in planned]
+    return sorted(turns, key=lambda turn: turn.stage.name in put_off)
 
-    def perform(stage: Stage, stage_args: argparse.Namespace) -> Job:
-        started = time.monotonic()
-        job = stage.perform(stage_args, code_digests[stage.name], reuse=not args.force, lane=lane)
-        if not job.discarded:
-            print(_progress_line(job, time.monotonic() - started), flush=True)
+
+def _left_out_notice(turns: Sequence[Turn], out: Path) -> str:
+    """Return what --quick has not run, and the command that adds it."""
+    ran = {turn.stage.name for turn in turns}
+    names = [file.stem for file in choose_stages(None) if file.stem not in ran]
+    if not names:
+        return ""
+    listed = ", ".join(name.replace("_", " ") for name in names)
+    command = "trajlab" if out == Path("results") else f"trajlab --out {shlex.quote(str(out))}"
+    return wrap(f"--quick left out {listed}.") + f"\nFor those too, run: {printable(command)}"
+
+
+def run_stages(args: argparse.Namespace) -> None:
+    turns = _turns(plan(args), Code())
+    for script in _plain_scripts(args.stages):
+        print(f"note: {printable(why_no_stage(script))}", flush=True)
+    put_off = _put_off([turn.stage for turn in turns])
+    jobs: list[Job] = []
+
+    def report(job: Job, seconds: float) -> None:
+        jobs.append(job)
+        if job.discarded:
+            return
+        print(_progress_line(job, seconds), flush=True)
         if job.removed:
             print(removal_notice(job), flush=True)
-        return job
+        if len(jobs) == len(turns) - len(put_off):
+            print(summary([job.manifest for job in jobs], args.out), flush=True)
+            if put_off:
+                print(flush=True)
 
-    with locked(args.out, lane), hire(args.workers, args.scheduler, args.out):
-        jobs = []
-        for stage, stage_args in planned:
-            if stage.name in put_off:
-                continue
-            job = perform(stage, stage_args)
-            if job.discarded:  # It was a dry run, so later stages have nothing new to read.
-                return
-            jobs.append(job)
-        print(summary([job.manifest for job in jobs], args.out), flush=True)
-        if put_off:
-            print(flush=True)
-        for stage, stage_args in planned:
-            if stage.name in put_off:
-                jobs.append(perform(stage, stage_args))
+    with locked(args.out, turns[0].lane), hire(args.workers, args.scheduler, args.out):
+        for notice in set_aside_deleted_stages(args.out):
+            print(notice, flush=True)
+        perform_all(turns, report)
+        if jobs[-1].discarded:  # It was a dry run.
+            return
+        if getattr(args, "quick", False):
+            print(_left_out_notice(turns, args.out), flush=True)
         if notice := outdated_notice(args.out, jobs):
             print(notice, flush=True)
 
 
 def run_quietly(args: argparse.Namespace) -> list[Job]:
     """Bring the stages up to date without printing anything. The caller has hired the workers."""
-    code = Code()
+    jobs: list[Job] = []
+    turns = _turns(plan(args), Code())
     with locked(args.out):
-        return [
-            stage.perform(stage_args, code.behind(Path(stage.file)).values(), reuse=not args.force)
-            for stage, stage_args in plan(args)
-        ]
+        perform_all(turns, lambda job, _: jobs.append(job))
+    return jobs
 
 
 def _is_query_or_search(argv: Sequence[str]) -> bool:

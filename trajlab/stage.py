@@ -1,6 +1,7 @@
 """The stage contract: what a numbered script declares, and how it is run."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -20,6 +21,7 @@ from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import default_workers, hire
 from trajlab.plots import VECTOR_FORMATS
 from trajlab.reuse import kept_state, method_of, recipe_of, standing
+from trajlab.roots import ROOT
 from trajlab.stage_loading import check_sole_writer
 
 
@@ -55,6 +57,16 @@ def add_running_arguments(parser: argparse.ArgumentParser) -> None:
 def lane_of(args: argparse.Namespace) -> str:
     """Return the suffix of this run's lock. The --shard runs of a batch share a folder, each with a lock of its own."""
     return "-{}-of-{}".format(*args.shard) if getattr(args, "shard", None) else ""
+
+
+def _reused(job: Job, recipe: str) -> Job | None:
+    """Return the job with the stage's last manifest, if the results of that run still stand."""
+    last = standing(job, recipe)
+    if not last:
+        return None
+    job.manifest = last
+    job.reused = True
+    return job
 
 
 @dataclass(frozen=True)
@@ -136,10 +148,17 @@ class Stage:
         blocks = [f"{heading}\n{'=' * len(heading)}"]
         if job.manifest.synthetic:
             blocks.append("SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.")
+        if os.path.isfile(self.file):
+            job.manifest.script = str(Path(self.file).resolve()).removeprefix(f"{ROOT}{os.sep}")
         job.commit("\n\n".join([*blocks, job.log.text()]))
         job.manifest.recipe = recipe
         job.manifest.kept = kept_state(job)
         manifest.save(job.out, job.manifest)
+
+    def last_job_if_it_stands(self, args: argparse.Namespace, code: Iterable[str]) -> Job | None:
+        """Return a job that holds the stage's last results, or None if the stage must run again."""
+        job = Job(self, args, args.out)
+        return _reused(job, recipe_of(job, code))
 
     def perform(self, args: argparse.Namespace, code: Iterable[str], reuse: bool, lane: str = "") -> Job:
         """Run the stage, or with `reuse` keep its last results if they still stand.
@@ -151,11 +170,8 @@ class Stage:
             # Working out the recipe notes every declared input in a job's manifest, so it gets a job of its own.
             trial = Job(self, args, scratch)
             recipe = recipe_of(trial, code)
-            last = standing(trial, recipe) if reuse else None
-            if last:
-                trial.manifest = last
-                trial.reused = True
-                return trial
+            if reuse and (last_job := _reused(trial, recipe)):
+                return last_job
             check_sole_writer(self, args.out)
             kept_results = keeping(args.out, self.name, method_of(trial, code), scratch, reuse)
             with closing(Job(self, args, scratch, lane)) as job, kept_results:

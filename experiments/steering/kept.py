@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trajlab.files import digest, write_atomically
+from trajlab.files import digest, write_durably
 
 FOLDER = "steering_trials"
 
@@ -27,5 +27,5 @@ class Kept:
             except (FileNotFoundError, ValueError):
                 pass  # a missing or damaged file is made anew
         result = make()
-        write_atomically(file, json.dumps(result).encode())
+        write_durably(file, json.dumps(result).encode())
         return result, False

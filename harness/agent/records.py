@@ -20,7 +20,7 @@ from harness.agent.tools import Tools
 from harness.environment.grading import ERROR, Verdict, grade
 from harness.environment.sandbox import Box
 from harness.environment.tasks import Task
-from trajlab.files import write_atomically
+from trajlab.files import write_durably
 from trajlab.text import shorten
 
 MAX_OUTPUT = 32_000  # characters of one result, or the context's size in tokens if that is less
@@ -112,4 +112,4 @@ def save(out: Path, file: Path, record: dict[str, Any], capture: captures.Captur
             "variant": record.get("variant", ""),
         }
         captures.save(captures.file_for(out, record["instance_id"], slot), capture, about)
-    write_atomically(file, content)
+    write_durably(file, content)

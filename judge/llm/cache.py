@@ -1,23 +1,13 @@
 """Replies on disk, a file each, so that each is paid for once."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
-from trajlab.files import atomic, digest
+from trajlab.files import digest, write_durably
 
 # Version 2 added "finish_reason". An entry of version 1 is taken to be a whole reply.
 CACHE_VERSION = 2
-_FOLDERS_ABOVE = 4  # An entry lies in OUT/judgements/cache/ab/, and any of these folders may be new.
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 def entry_file(folder: Path, asked: list[Any]) -> Path:
@@ -36,9 +26,4 @@ def read_entry(file: Path) -> dict[str, Any] | None:
 
 
 def write_entry(file: Path, entry: dict[str, Any]) -> None:
-    """Save an entry so that it survives a power cut: first its bytes reach the disk, and then its name."""
-    with atomic(file) as scratch:
-        scratch.write_text(json.dumps({"format_version": CACHE_VERSION, **entry}))
-        _sync(scratch)
-    for folder in file.parents[:_FOLDERS_ABOVE]:
-        _sync(folder)
+    write_durably(file, json.dumps({"format_version": CACHE_VERSION, **entry}).encode())
