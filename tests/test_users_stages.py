@@ -112,9 +112,13 @@ def test_the_report_follows_a_detector_from_its_first_run_to_its_removal(checkou
 
     assert "reworded" in report("60,90")[1]
     file.unlink()
-    _, page = report("90")
-    assert "reworded" not in page
-    assert "its script has been deleted" in page
+    # A script moves nothing, but does not show the deleted stage's marks either.
+    run_in(checkout, script="figures/90_report.py")
+    assert "its script has been deleted" in (checkout / "results/report.html").read_text()
+    printed, page = report("90")
+    assert "experiments/60_mine.py has been deleted or renamed" in printed
+    assert "60_mine" not in page
+    assert "reworded" in (checkout / "results/deleted_stages/60_mine/marks/60_mine.csv").read_text()
 
 
 def test_marks_are_read_back_as_they_were_made(tmp_path):

@@ -1,5 +1,6 @@
 """Atomic writes and content digests."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -12,10 +13,14 @@ import xxhash
 LISTING = ".written.json"  # in a folder of outputs: the files that are trajlab's to delete
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file's bytes, or the names in a folder, are on the disk."""
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
     finally:
         os.close(handle)
 
@@ -26,9 +31,9 @@ def durable(path: Path) -> Iterator[Path]:
     new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
     with atomic(path) as scratch:
         yield scratch
-        _sync(scratch)
+        sync(scratch)
     for named in (path, *new_folders):
-        _sync(named.parent)
+        sync(named.parent)
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -48,7 +48,7 @@ def _state_of(record: Any) -> dict[str, Any]:
 
 
 def _as_list(value: Any) -> list[Any]:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is tuple:
         return [_TUPLE, *value]
     if isinstance(value, Enum):
@@ -99,7 +99,7 @@ _BUILDERS: dict[str, Callable[[list[Any]], Any]] = {
 
 
 @cache
-def _builder(_: int, type_name: bytes) -> _Builder:
+def _builder(_extension: int, type_name: bytes) -> _Builder:
     name = type_name.decode()
     if name in _BUILDERS:
         return _Builder(_BUILDERS[name])

@@ -239,6 +239,7 @@ def run_quietly(args: argparse.Namespace) -> list[Job]:
     jobs: list[Job] = []
     turns = _turns(plan(args), Code())
     with locked(args.out):
+        set_aside_deleted_stages(args.out)
         perform_all(turns, lambda job, _: jobs.append(job))
     return jobs
 

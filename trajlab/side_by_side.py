@@ -6,7 +6,7 @@ import argparse
 import pickle
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -130,11 +130,14 @@ class _Schedule:
             _perform_here(turn)
             return
         # This is checked here, so that a run with nothing to do starts no worker.
-        if not turn.args.force:
-            turn.job = turn.stage.last_job_if_it_stands(turn.args, turn.code)
-        if not turn.job:
-            future = self._crew.start_stage(_perform_in_worker, turn.stage.file, turn.args, turn.code, turn.lane)
-            self.running[future] = turn
+        try:
+            if not turn.args.force:
+                turn.job = turn.stage.last_job_if_it_stands(turn.args, turn.code)
+            if not turn.job:
+                future = self._crew.start_stage(_perform_in_worker, turn.stage.file, turn.args, turn.code, turn.lane)
+                self.running[future] = turn
+        except UserError as error:  # It is raised when the stages before this one have been reported.
+            turn.error = error
 
     def wait_for_one(self) -> None:
         from concurrent.futures import FIRST_COMPLETED, wait
@@ -166,7 +169,7 @@ class _Waiting:
     def __init__(self) -> None:
         self._line: Any = None
 
-    def show(self, turns: Any) -> None:
+    def show(self, turns: Iterable[Turn]) -> None:
         from tqdm import tqdm
 
         if self._line is None:
@@ -193,8 +196,9 @@ def perform_all(turns: Sequence[Turn], report: Callable[[Job, float], None]) -> 
                 schedule.wait_for(turn)
             else:
                 _perform_here(turn)
-            if turn.error or not turn.job:
-                raise turn.error or AssertionError(turn.stage.name)
+            if turn.error:
+                raise turn.error
+            assert turn.job
             report(turn.job, turn.seconds)
             if turn.job.discarded:
                 return

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trajlab.files import digest, write_durably
+from trajlab.files import digest, sync, write_durably
 
 # Version 2 added "finish_reason". An entry of version 1 is taken to be a whole reply.
 CACHE_VERSION = 2
+_FOLDERS_ABOVE = 4  # An entry lies in OUT/judgements/cache/ab/, and another thread may have just made any of these.
 
 
 def entry_file(folder: Path, asked: list[Any]) -> Path:
@@ -27,3 +28,5 @@ def read_entry(file: Path) -> dict[str, Any] | None:
 
 def write_entry(file: Path, entry: dict[str, Any]) -> None:
     write_durably(file, json.dumps({"format_version": CACHE_VERSION, **entry}).encode())
+    for folder in file.parents[1:_FOLDERS_ABOVE]:
+        sync(folder)
