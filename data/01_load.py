@@ -183,6 +183,7 @@ def run(job: Job) -> None:
         make_paths_relative([*runs, *files, *unmatched, *loaded.reports], inputs.paths[0].path.parent)
 
     in_use = {summary.key for summary in loaded.summaries} | {folder.name for folder in loaded.archives.values()}
+    in_use |= {shard for summary in loaded.summaries for shard in summary.shards}
     tasks = join_tasks(inputs.task_tables, runs)
     if tasks.rows:
         in_use.add(store_tasks(tasks.rows, runs, job.out / SHARDS))

@@ -62,7 +62,8 @@ class ParsedRow(HealthCounts):
     source: str  # the log's path
     session_id: str  # the scaffold's own id, by which two logs of one run are matched
     empty_patch: bool | None  # None if the patch is not known; `join_patch` may then set it
-    row: int  # the run's row in its shard
+    row: int  # the run's position among those of its source
+    stored_at: NotRequired[tuple[str, int]]  # the shard and the row that hold the run's text
     digest: NotRequired[str]  # of that row's cells, by which later stages know a run that they have seen
     resolved: bool | None  # the log's own verdict, until `join_outcome` puts the final one here
     reason: str  # the log's own reason for that verdict
@@ -74,7 +75,7 @@ class ParsedRow(HealthCounts):
 class GatheredKeys(TypedDict):
     """The keys that `load` sets while it gathers the runs of all inputs (data/loading/all_inputs.py)."""
 
-    shard: str  # the key of the shard that holds the run's text
+    shard: str  # the key of its source's summary
     held: NotRequired[Any]  # what `hold(run)` returned, if `load` was given such a function
     copy_of: str  # the id of the run of which it is an exact copy, or empty
     system_tasks: set[str]  # the instance ids and task keys of all runs of its system
@@ -149,7 +150,7 @@ class Summary:
     a position in that list.
     """
 
-    key: str  # names the source's files in the store
+    key: str  # changes with the source, and names its list of per-test results and patches
     files: list[str]
     runs: list[ParsedRow] = field(default_factory=list)
     reports: list[ReportRow] = field(default_factory=list)
@@ -159,3 +160,4 @@ class Summary:
     reused: bool = False  # whether it came from the store, without parsing
     # The errors of the user's parser on files for which the built-in readers then accounted.
     parser_failures: list[SkipRow] = field(default_factory=list)
+    shards: list[str] = field(default_factory=list)  # the names of the shards that hold it

@@ -5,7 +5,7 @@
     for run in Store.open("results").runs():
         print(run.run_id, len(run.steps))
 
-Runs lie in shards, a Parquet file for each source. The index lists every run with its shard, system and outcome.
+Runs lie in Parquet files, called shards. The index lists every run with its shard, system and outcome.
 """
 
 import json
@@ -38,7 +38,7 @@ _COLUMNS_WITHOUT_TEXT = ("run", "steps")
 _SHARD_FILE = re.compile(
     r"""
     \.? (?P<key>[0-9a-f]{32})
-    \. (?: parquet | json | attached\.json )
+    \. (?: parquet | json | attached\.json | lines\.json )
     (?: \.\d+\.part )?  # An unfinished file is called .KEY.parquet.PID.part.
     """,
     re.VERBOSE,

@@ -178,7 +178,8 @@ def test_a_loaded_row_has_exactly_the_typed_keys(tmp_path):
     inputs = given_inputs([str(write_runs(tmp_path / "in", "a"))], [], [], None, tmp_path)
     (row,) = all_inputs.load(inputs, tmp_path, workers=1, hold=id).runs
     assert type(row) is dict
-    assert set(row) == set(RunRow.__annotations__) - {"task"}  # Only a task table gives that one.
+    # Only a task table gives the first of these, and only the store the others.
+    assert set(row) == set(RunRow.__annotations__) - {"task", "digest", "stored_at"}
 
 
 def test_the_parts_of_data_import_one_way():

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -180,7 +180,7 @@ class _Lines:
         return chain(self.peeked, rest)
 
 
-def _is_whole(line: bytes) -> bool:
+def is_whole(line: bytes) -> bool:
     """Return whether the line alone is a JSON object, or a list of objects."""
     if not line.startswith((b"{", b"[{")) or not line.rstrip().endswith((b"}", b"}]")):
         return False
@@ -198,13 +198,13 @@ def _is_jsonl(first_line: bytes, start: bytes, lines: _Lines) -> bool:
     line = lines.peek()
     if not line:  # a single line is read as one document
         return False
-    if _is_whole(first_line):
+    if is_whole(first_line):
         return True
     # Programs print warnings before their JSON lines, and a file may start with a cut line.
     # After a "[", though, whole objects are the items of one list.
     may_be_jsonl = not start.startswith(b"[")
     while line:
-        if may_be_jsonl and _is_whole(line):
+        if may_be_jsonl and is_whole(line):
             return True
         if len(lines.peeked) >= _LOOKAHEAD:
             break
@@ -212,12 +212,11 @@ def _is_jsonl(first_line: bytes, start: bytes, lines: _Lines) -> bool:
     return False
 
 
-def _jsonl(lines: Iterable[_Line], file: Path) -> Iterator[Entry]:
-    for number, line in lines:
-        try:
-            yield Entry(parse_json(line), file, number)
-        except Unreadable as problem:
-            yield Entry(None, file, number, str(problem))
+def jsonl_entry(line: bytes, file: Path, number: int) -> Entry:
+    try:
+        return Entry(parse_json(line), file, number)
+    except Unreadable as problem:
+        return Entry(None, file, number, str(problem))
 
 
 def _is_binary(start: bytes) -> bool:
@@ -234,7 +233,7 @@ def _entries(stream: BinaryIO, file: Path, size: int) -> Iterator[Entry]:
     if start.startswith(b"version https://git-lfs"):
         raise Unreadable("Git LFS pointer, not the data: run `git lfs pull`")
     if _is_jsonl(first_line, start, lines):
-        yield from _jsonl(lines.from_the_start(), file)
+        yield from (jsonl_entry(line, file, number) for number, line in lines.from_the_start())
     elif _JSON_START.match(start):
         limits.check_value_size(size)
         rest = stream.read() if size else read_rest(stream)

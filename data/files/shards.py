@@ -20,6 +20,7 @@ from trajlab.files import atomic
 COLUMNS = ("run", "steps", "results", "messages", "grading")
 _SCHEMA = pa.schema([(name, pa.large_string()) for name in COLUMNS])
 _ROW_GROUP_BYTES = 16 << 20  # the most that a writer or a reader holds at once
+_SMALL_GROUP_BYTES = 1 << 20  # A reader that wants one run must unpack its whole row group.
 _HEADER_FIELDS = [field.name for field in fields(Run) if field.name not in ("messages", "steps", "source")]
 _KINDS = {kind.value: kind for kind in Kind}
 _STATUSES = {status.value: status for status in Status}
@@ -135,6 +136,11 @@ class ShardWriter(ExitStack):
         self.rows += 1
         return self.rows - 1
 
+    def allow_break(self) -> None:
+        """End the row group here, unless it is still small."""
+        if self._size >= _SMALL_GROUP_BYTES:
+            self.flush()
+
     def flush(self) -> None:
         if not self._pending:
             return
@@ -150,20 +156,27 @@ class ShardWriter(ExitStack):
         self._size = 0
 
 
-def read_rows(path: Path, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+def read_cells(path: Path, rows: Sequence[int], columns: Sequence[str] = COLUMNS) -> Iterator[list[memoryview]]:
     """Yield these columns of these rows. `rows` must rise, so that each of Parquet's row groups is read once."""
     with pa.memory_map(str(path)) as file:
         shard = pq.ParquetFile(file, pre_buffer=False)
         group = -1
         group_start = 0
         group_end = 0
-        table = None
+        group_columns = None
         for row in rows:
             while row >= group_end:
                 group += 1
                 group_start = group_end
                 group_end += shard.metadata.row_group(group).num_rows
-                table = None
-            if table is None:
+                group_columns = None
+            if group_columns is None:
                 table = shard.read_row_group(group, columns=columns, use_threads=False)
-            yield {name: orjson.loads(memoryview(table[name][row - group_start].as_buffer())) for name in columns}
+                group_columns = [table[name] for name in columns]
+            yield [memoryview(column[row - group_start].as_buffer()) for column in group_columns]
+
+
+def read_rows(path: Path, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield the values in these columns of these rows, which must rise."""
+    for cells in read_cells(path, rows, columns):
+        yield dict(zip(columns, map(orjson.loads, cells), strict=True))

@@ -198,13 +198,14 @@ def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, forc
 
 def listed(run: RunRow) -> Listed:
     """Return the run's line in the store's index."""
+    shard, row = run["stored_at"]
     tests_shard, tests_row = run["tests"] or ("", 0)
     patch_shard, patch_row = run["patch"] or ("", 0)
     task_shard, task_row = run.get("task", ("", 0))
     return Listed(
         run_id=run["run_id"],
-        shard=run["shard"],
-        row=run["row"],
+        shard=shard,
+        row=row,
         agent_system=run["agent_system"],
         attempt=run["attempt"],
         batch=run["batch"],

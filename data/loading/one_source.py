@@ -25,7 +25,7 @@ _FOLDER_FORMATS = ("atif", "openhands-completions", "openhands-sdk", "cline")
 Gathered = dict[Reader, list[Entry]]
 
 
-def _spread(entries: Iterable[Entry]) -> Iterator[Entry]:
+def spread(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Yield the entries. A list that is not itself a run is read item by item, like JSONL."""
     for entry in entries:
         value = entry.value
@@ -66,6 +66,19 @@ def _skip_of_whole_file(file: Path, problems: list[Skip]) -> Skip:
     return Skip(str(file), chosen.reason, unknown_format=chosen.unknown_format)
 
 
+def parse_entry(entry: Entry, rules: ToolRules, gathered: Gathered, gather_all: bool = False) -> Iterable[Found] | Skip:
+    """Return what the entry holds, or the problem if it is not understood. A part of a run is added to `gathered`."""
+    if entry.problem:
+        return Skip(str(entry.file), entry.problem, entry.line)
+    reader = find_reader(entry.value)
+    if reader is None:
+        return _not_a_run(entry) or unknown_format(entry)
+    if reader.gathers or gather_all:
+        gathered.setdefault(reader, []).append(entry)
+        return []
+    return read_runs(reader, [entry], rules)
+
+
 def _parse_entries(
     file: Path, entries: Iterable[Entry], rules: ToolRules, gathered: Gathered, gather_all: bool = False
 ) -> Iterator[Found]:
@@ -73,20 +86,13 @@ def _parse_entries(
     understood = False
     problems: list[Skip] = []
     try:
-        for entry in _spread(entries):
-            if entry.problem:
-                problems.append(Skip(str(file), entry.problem, entry.line))
-            elif reader := find_reader(entry.value):
-                understood = True
-                if reader.gathers or gather_all:
-                    gathered.setdefault(reader, []).append(entry)
-                else:
-                    yield from read_runs(reader, [entry], rules)
-            elif others := _not_a_run(entry):
-                understood = True
-                yield from others
+        for entry in spread(entries):
+            parsed = parse_entry(entry, rules, gathered, gather_all)
+            if isinstance(parsed, Skip):
+                problems.append(parsed)
             else:
-                problems.append(unknown_format(entry))
+                understood = True
+                yield from parsed
             if not understood and len(problems) >= _HOPELESS_LINES:
                 break
     except Unreadable as problem:

@@ -1,18 +1,19 @@
-"""Parse one source into its shard (a file of the store), unless the store already holds it."""
+"""Parse parts of the input into a shard of the store, and name each by a key that changes when its result may."""
 
-import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import orjson
+from typing import TYPE_CHECKING, Any
 
 from data.actions.tool_rules import ToolRules
 from data.doubts import SEPARATOR
+from data.files.jsonl_lines import Line, NotByLine
 from data.health import health_counts
 from data.loading.bundles import Source
-from data.loading.found import EmptyRun, FoundPatches, FoundReport, FoundRun, SideFile, Skip
+from data.loading.by_line import parse_line
+from data.loading.found import EmptyRun, Found, FoundPatches, FoundReport, FoundRun, SideFile, Skip
+from data.loading.shard_files import Shard, StoredPart, attach, name_of, read_shard, seal
 from data.loading.task_content import task_content
 from data.loading.user_parser import parse_with
 from data.outcomes.reports import Report
@@ -21,10 +22,13 @@ from data.record import Grading, Run
 from data.rows import ParsedRow, ReportRow, SkipRow, StoredVerdict
 from data.rows import Summary as Summary
 from data.store import FORMAT_VERSION
-from trajlab.files import digest, file_digest, write_atomically
+from trajlab.files import digest
 from trajlab.imports import Code
 from trajlab.reuse import versions_of
 from trajlab.roots import PACKAGE
+
+if TYPE_CHECKING:
+    from data.files.shards import ShardWriter
 
 _MACHINERY_THAT_READERS_USE = ("text.py", "files.py")
 
@@ -34,6 +38,21 @@ class HeldSummary(Summary):
     """The summary for a command that keeps its runs in memory and needs no store."""
 
     held: list[Any] = field(default_factory=list)  # what the command made of each run, by row
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """What is parsed, stored and reused as one: a source, or one line of a JSONL file of runs."""
+
+    key: str
+    source: Source
+    size: int  # in bytes
+    line: Line | None = None
+
+    def of_line(self, line: Line, code: str) -> "Part":
+        # A run that states no task is named after its file and its line's number.
+        key = digest(ascii([code, self.source.files, self.source.named, line.number, line.digest]).encode())
+        return Part(key, self.source, line.size, line)
 
 
 def code_key(rules: ToolRules, parser: Path | None) -> str:
@@ -51,16 +70,19 @@ def _can_change_a_parse(file: Path) -> bool:
     return not is_machinery or file.name in _MACHINERY_THAT_READERS_USE
 
 
-def _state(file: Path) -> tuple[object, ...]:
-    try:
-        status = file.stat()
-    except OSError as error:  # it has gone since it was listed, and the parse will report that
-        return str(file), error.errno
-    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _key(source: Source, code: str) -> str:
-    return digest(ascii([code, source.kind, source.files, *map(_state, source.stored_at)]).encode())
+def whole_part(source: Source, code: str) -> Part:
+    """Return the source as one part. Its key comes from its files' sizes and times, so none of them is opened."""
+    states: list[tuple[object, ...]] = []
+    size = 0
+    for file in source.stored_at:
+        try:
+            status = file.stat()
+        except OSError as error:  # it has gone since it was listed, and the parse will report that
+            states.append((str(file), error.errno))
+        else:
+            states.append((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            size += status.st_size
+    return Part(digest(ascii([code, source.kind, source.files, *states]).encode()), source, size)
 
 
 def _file_names(source: Source) -> list[str]:
@@ -135,22 +157,25 @@ def _skip_row(skip: Skip, file: str) -> SkipRow:
     return row
 
 
-def _parse_into(
-    summary: Summary, keep: Callable[[Run, Grading], int], source: Source, rules: ToolRules, parser: Path | None
+def _fill(
+    summary: Summary,
+    source: Source,
+    finds: Iterable[Found],
+    parser_failures: list[Skip],
+    keep: Callable[[Run, Grading], int],
 ) -> list[Any]:
-    """Fill the summary, and hand each run to `keep`, which returns its row.
+    """Fill the summary, and hand each run to `keep`, which returns its row. `finds` may add to `parser_failures`.
 
     Return what belongs to the runs of other sources: per-test results and patches.
     """
     attached: list[Any] = []
-    parser_failures: list[Skip] = []
     names = dict(zip(map(str, source.files), summary.files, strict=True))
 
     def shown(file: object) -> str:
         """Return the file's name as the user knows it, with any `.gz`."""
         return names.get(str(file), str(file))
 
-    for item in parse_with(source, rules, parser, parser_failures):
+    for item in finds:
         match item:
             case FoundRun(run, grading):
                 run.source = shown(run.source)
@@ -177,19 +202,6 @@ def _parse_into(
     return attached
 
 
-def _stored(summary_file: Path) -> Summary | None:
-    """Return the stored summary, or None if it or one of its files is missing or damaged."""
-    try:
-        fields = json.loads(summary_file.read_bytes())
-        for suffix, expected in fields.pop("digests").items():
-            if file_digest(summary_file.with_suffix(suffix)) != expected:
-                return None
-    except (FileNotFoundError, ValueError, KeyError):  # the source is simply parsed again
-        return None
-    fields["reused"] = True
-    return Summary(**fields)
-
-
 def _lost_to_an_error(summary: Summary) -> bool:
     """Return whether an error in a reader may have cost this source a run."""
     if summary.parser_failures and not summary.runs and not summary.reports:
@@ -197,48 +209,97 @@ def _lost_to_an_error(summary: Summary) -> bool:
     return any("failed_at" in skip for skip in summary.skipped)
 
 
+def may_reuse(stored: Summary, parser: Path | None) -> bool:
+    """A parser's failure is never reused: its cure may lie where the key cannot see it, such as in a library."""
+    return not (parser and _lost_to_an_error(stored))
+
+
 def ingest_to_memory(
     source: Source, rules: ToolRules, parser: Path | None, hold: Callable[[Run], Any], outcome_column: str = ""
 ) -> HeldSummary:
     """Parse the source, and keep `hold(run)` for each run instead of writing a shard."""
-    summary = HeldSummary(_key(source, ""), _file_names(source))
+    summary = HeldSummary(whole_part(source, "").key, _file_names(source))
 
     def keep(run: Run, grading: Grading) -> int:
         summary.held.append(hold(run))
         return len(summary.held) - 1
 
+    failures: list[Skip] = []
     with choosing(outcome_column):
-        _parse_into(summary, keep, source, rules, parser)
+        _fill(summary, source, parse_with(source, rules, parser, failures), failures, keep)
     return summary
 
 
-def _parse_to_store(source: Source, key: str, folder: Path, rules: ToolRules, parser: Path | None) -> Summary:
-    from data.files.shards import ShardWriter, encode  # Arrow is slow to import
+def _store_part(
+    part: Part, name: str, writer: "ShardWriter", folder: Path, rules: ToolRules, parser: Path | None
+) -> StoredPart:
+    from data.files.shards import encode
 
-    summary = Summary(key, _file_names(source))
-    shard = folder / f"{key}.parquet"
+    failures: list[Skip] = []
+    problems: list[Skip] = []
+    finds: Iterable[Found]
+    if part.line:
+        finds, problems = parse_line(part.line, part.source, rules)
+    else:
+        finds = parse_with(part.source, rules, parser, failures)
+    summary = Summary(part.key, _file_names(part.source))
+    stored = StoredPart(summary, name, writer.rows, [_skip_row(skip, summary.files[0]) for skip in problems])
     row_digests = []
 
     def keep(run: Run, grading: Grading) -> int:
         cells = encode(run, grading)
         row_digests.append(digest("".join(map(digest, cells)).encode()))
-        return writer.add(cells)
+        return writer.add(cells) - stored.first_row
 
-    with ShardWriter(shard) as writer:
-        attached = _parse_into(summary, keep, source, rules, parser)
-        writer.flush()
+    attach(stored, _fill(summary, part.source, finds, failures, keep), folder)
     for run_row in summary.runs:
         run_row["digest"] = row_digests[run_row["row"]]
-    digests = {}
-    if writer.rows:
-        digests[".parquet"] = file_digest(shard)
-    if attached:
-        content = orjson.dumps(attached)
-        write_atomically(folder / f"{key}.attached.json", content)
-        digests[".attached.json"] = digest(content)
-    # The summary is written last, since a shard is used only if its summary is whole.
-    write_atomically(folder / f"{key}.json", json.dumps({**vars(summary), "digests": digests}).encode())
-    return summary
+    return stored
+
+
+def store_parts(
+    parts: Sequence[Part],
+    folder: Path,
+    rules: ToolRules,
+    parser: Path | None,
+    code: str,
+    outcome_column: str,
+    name: str = "",
+) -> Shard:
+    """Parse the parts into one shard. A line that cannot be parsed by itself is left out."""
+    from data.files.shards import ShardWriter  # Arrow is slow to import
+
+    name = name or name_of(part.key for part in parts)
+    shard = []
+    with choosing(outcome_column), ShardWriter(folder / f"{name}.parquet") as writer:
+        for part in parts:
+            with suppress(NotByLine):
+                shard.append(_store_part(part, name, writer, folder, rules, parser))
+            writer.allow_break()
+        writer.flush()
+    if shard:
+        seal(shard, folder, code)
+    return shard
+
+
+def joined(key: str, parts: Sequence[StoredPart]) -> Summary:
+    """Return the summary of the source that consists of these parts, as if it had been parsed whole."""
+    summaries = [part.summary for part in parts]
+    runs: list[ParsedRow] = []
+    for part in parts:
+        for run in part.summary.runs:
+            runs.append(run | {"row": len(runs), "stored_at": (part.shard, part.first_row + run["row"])})
+    skipped = [skip for summary in summaries for skip in summary.skipped]
+    # A line has no reports, patches or parser's failures, so the first part has all that there are.
+    return replace(
+        summaries[0],
+        key=key,
+        runs=runs,
+        side_files=[file for summary in summaries for file in summary.side_files],
+        skipped=skipped + [skip for part in parts for skip in part.bad_lines],
+        reused=all(summary.reused for summary in summaries),
+        shards=sorted({part.shard for part in parts}),
+    )
 
 
 def ingest(
@@ -250,11 +311,10 @@ def ingest(
     force: bool = False,
     outcome_column: str = "",
 ) -> Summary:
-    """Return the source's summary, from the store in `folder` if possible. `code` is the result of `code_key`."""
-    key = _key(source, code + outcome_column)
-    stored = None if force else _stored(folder / f"{key}.json")
-    # A parser's failure is never reused: its cure may lie where the key cannot see it, such as in a library.
-    if stored is None or (parser and _lost_to_an_error(stored)):
-        with choosing(outcome_column):
-            return _parse_to_store(source, key, folder, rules, parser)
-    return stored
+    """Return the summary of one source, whose shard in `folder` has its key. `code` is the result of `code_key`."""
+    code += outcome_column
+    part = whole_part(source, code)
+    shard = [] if force else read_shard(folder / f"{part.key}.json", code)
+    if not shard or not may_reuse(shard[0].summary, parser):
+        shard = store_parts([part], folder, rules, parser, code, outcome_column, name=part.key)
+    return joined(part.key, shard)
