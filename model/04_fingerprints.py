@@ -20,6 +20,7 @@ from metrics.fingerprints import RUN_COLUMNS, vectors, with_tasks
 from metrics.folds import assign_folds
 from metrics.predictor_scores import draw_scores, log_scores, score_each_system, score_predictors
 from metrics.resampling import shuffle_outcomes, task_codes
+from model.openmp import check_lightgbm
 from model.shap_figure import draw_swarms
 from model.tree_shap import fit_trees, out_of_fold_shap
 from trajlab.errors import NotEnoughData, not_enough
@@ -339,6 +340,7 @@ STAGE = Stage(
         "shap_summary.png",
     ),
     add_arguments=add_arguments,
+    check_machine=check_lightgbm,
 )
 
 if __name__ == "__main__":

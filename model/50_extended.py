@@ -33,6 +33,7 @@ from metrics.predictor_scores import (
 from metrics.resampling import task_codes
 from model.anchored import ANCHOR, Table, out_of_fold
 from model.extended_features import patch_features, step_features
+from model.openmp import check_lightgbm
 from model.tree_shap import fit_trees, out_of_fold_shap
 from trajlab.errors import NotEnoughData
 from trajlab.job import Job
@@ -219,6 +220,7 @@ STAGE = Stage(
         "extended_auc.png",
     ),
     add_arguments=lambda parser: add_seed(parser, SEED),
+    check_machine=check_lightgbm,
 )
 
 if __name__ == "__main__":
