@@ -9,7 +9,9 @@ say how far each feature moved that prediction. Stages 05 to 11 compare these fi
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 from data.features import FEATURE_NAMES
@@ -42,6 +44,8 @@ FEW_REFITS = 4  # of each kind, for that many runs
 SHUFFLE_TRIES = 100  # in rare cases a shuffle leaves too few tasks with one outcome, and is drawn again
 MAX_PLOTTED = 5000  # runs
 WITHIN = "shuffled within systems"
+
+FoldPair = tuple[int, int]  # the lower first
 
 
 @dataclass(frozen=True)
@@ -107,19 +111,39 @@ def best_threshold(outcomes: Floats, probability: Floats) -> float:
     return float(thresholds[best])
 
 
-def fit_threshold(fold: int, data: Data, folds: Ints, seed: int) -> float:
+def predict_without(pair: FoldPair, data: Data, folds: Ints, seed: int) -> Floats:
+    """Return the probabilities of the runs in two folds, from a model that saw neither. Other runs get NaN."""
+    held_out = np.isin(folds, pair)
+    train = ~held_out & ~np.isnan(data.outcomes)
+    model = fit(data.features[train], data.outcomes[train], seed)
+    probability = np.full(len(folds), np.nan)
+    probability[held_out] = model.predict(data.features[held_out], num_threads=1)
+    return probability
+
+
+def fit_threshold(
+    fold: int, data: Data, folds: Ints, seed: int, predicted: Mapping[FoldPair, Floats] | None = None
+) -> float:
     """Return the threshold for one fold, chosen on its training folds alone.
 
     A model is too sure of the runs that it has seen, so each training fold is predicted by the other ones.
+    `predicted` holds the results of `predict_without`, if the caller has them.
     """
     training = (folds != fold) & ~np.isnan(data.outcomes)
     probability = np.zeros(len(folds))
-    for inner_fold in np.unique(folds[training]):
-        train = training & (folds != inner_fold)
-        test = training & (folds == inner_fold)
-        model = fit(data.features[train], data.outcomes[train], seed)
-        probability[test] = model.predict(data.features[test], num_threads=1)
+    for inner_fold in np.unique(folds[training]).tolist():
+        pair = (min(fold, inner_fold), max(fold, inner_fold))
+        of_pair = predicted[pair] if predicted else predict_without(pair, data, folds, seed)
+        probability[folds == inner_fold] = of_pair[folds == inner_fold]
     return best_threshold(data.outcomes[training], probability[training])
+
+
+def fit_thresholds(job: Job, data: Data, folds: Ints) -> list[float]:
+    """Return each fold's threshold. The model without two folds serves the thresholds of both."""
+    seed = job.args.seed
+    pairs = list(combinations(range(FOLDS), 2))
+    predicted = dict(zip(pairs, job.map(predict_without, pairs, data, folds, seed, label="thresholds"), strict=True))
+    return [fit_threshold(fold, data, folds, seed, predicted) for fold in range(FOLDS)]
 
 
 def fit_all(job: Job, data: Data, systems: Ints) -> dict[str, list[CrossFit]]:
@@ -270,7 +294,7 @@ def run(job: Job) -> None:
     main = fits["real"][0]
     if not main.shap.any():
         raise NotEnoughData(not_enough("features that differ enough between runs to grow a tree", "none that do"))
-    thresholds = list(job.map(fit_threshold, range(FOLDS), data, main.folds, seed, label="thresholds"))
+    thresholds = fit_thresholds(job, data, main.folds)
 
     table = table.assign(
         fold=main.folds,

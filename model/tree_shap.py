@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from model.leaf_shap import explain
 from trajlab.lazy import Floats, Ints, np
 
 MIN_LEAVES = 8  # with few runs the leaves shrink until this many fit, or a tree could hardly split at all
@@ -63,8 +64,7 @@ def out_of_fold_shap(
         train = (folds != fold) & ~np.isnan(outcomes)
         test = folds == fold
         model = fit(features[train], outcomes[train], seed)
-        # This is LightGBM's own TreeSHAP, which is also what the shap package calls.
-        contributions[test] = model.predict(features[test], pred_contrib=True, num_threads=1)
+        contributions[test] = explain(model, features[test])
         gain += model.feature_importance("gain")
     probability = 1 / (1 + np.exp(-contributions.sum(axis=1)))
     return OutOfFold(probability, contributions, gain)
