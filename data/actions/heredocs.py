@@ -5,6 +5,7 @@ follows its quotes and brackets, which tell whether a `<<` opens a heredoc, and 
 """
 
 import re
+from functools import lru_cache
 
 HEREDOC_FILE = "/__heredoc__/"
 
@@ -26,11 +27,16 @@ _IN_STRING = re.compile(r'\\.|"|\$\(\(?', re.DOTALL)
 _IN_ARITHMETIC = re.compile(r"[()]")
 
 
+@lru_cache(maxsize=64)
+def _closing_line(closing_word: str, may_be_indented: bool) -> re.Pattern[str]:
+    indent = r"\t*" if may_be_indented else ""
+    return re.compile(rf"\n{indent}{re.escape(closing_word)}\r?(?:\n|\Z)")
+
+
 def _body_end(text: str, body_start: int, opener: re.Match[str]) -> tuple[int, int]:
     """Return where a heredoc's body ends, and where the text after its closing line starts."""
     closing_word = opener["single"] or opener["double"] or opener["bare"]
-    indent = r"\t*" if opener["dash"] else ""
-    closing_line = re.compile(rf"\n{indent}{re.escape(closing_word)}\r?(?:\n|\Z)")
+    closing_line = _closing_line(closing_word, bool(opener["dash"]))
     closer = closing_line.search(text, body_start - 1)
     if closer is None:
         return len(text), len(text)
@@ -78,3 +84,11 @@ def lift_heredocs(text: str) -> tuple[str, list[str]]:
             _follow_nesting(token[0], nesting)
     bodies += ["" for _ in openers]  # The text ended before their bodies began.
     return "".join([*pieces, text[copied:]]), bodies
+
+
+def heredoc_behind(file: str, bodies: list[str]) -> str | None:
+    """Return the body that `lift_heredocs` swapped for this file name, or None for a real file."""
+    number = file.removeprefix(HEREDOC_FILE)
+    if file.startswith(HEREDOC_FILE) and number.isdecimal() and int(number) < len(bodies):
+        return bodies[int(number)]
+    return None

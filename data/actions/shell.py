@@ -3,27 +3,25 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cache
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from data.actions.heredocs import HEREDOC_FILE, lift_heredocs
+from data.actions.heredocs import lift_heredocs
+from data.actions.simple_commands import ESCAPED_IN_STRING, STANDARD_OUTPUT, parse_simple_commands, unescape
+from data.actions.simple_commands import Command as Command
 
 # These match a command, and a word, in which nothing is quoted, expanded or redirected.
 _PLAIN_COMMAND = re.compile(r"[\w./=:,+-][\w./=:,+ -]*").fullmatch
 _PLAIN = re.compile(r"[\w./=:,+-]+").fullmatch
-_ESCAPED_IN_STRING = r'\\([$`"\\])'
-_ESCAPED_IN_WORD = r"\\(.)"
-_STANDARD_OUTPUT = "1"
+_ESCAPED_IN_WORD = re.compile(r"\\(.)")
 # Variables and functions can make a short text stand for a huge one, as when `a=$a$a` is repeated. Reading stops
 # once they have added this many characters, and as many again as the text has.
 _MAX_EXPANSION = 200_000
 
 # The rest are kinds of node in the grammar's syntax tree.
 _OPERATORS = frozenset({"&&", "||", "|", "|&", ";", "&"})
-_WRITING_OPERATORS = frozenset({">", ">>", ">|", "&>", "&>>"})
 _SEQUENCES = frozenset({"program", "list", "pipeline", "compound_statement", "ERROR"})
 _BRANCHES = frozenset(
     {
@@ -46,28 +44,9 @@ class TooLargeError(Exception):
     """A shell text expands to far more than it holds."""
 
 
-@dataclass(slots=True)
-class Command:
-    """One program with its arguments, and how it is joined to the commands around it."""
-
-    words: list[str]
-    then: str = ";"  # The operator that follows it: ;, &&, ||, | or &.
-    scope: tuple[int, ...] = ()  # The subshells around it, which a `cd` does not outlast.
-    exit_hidden: bool = False  # Whether it is negated, substituted, or in a branch or a loop.
-    writes: list[str] = field(default_factory=list)  # The files that its standard output is redirected to.
-    appends: bool = False
-    stdin_file: str = ""
-    stdin_text: str | None = None
-    fed_operands: bool = False  # Whether xargs or find gives it further operands.
-
-
 @cache
 def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
-
-
-def _unescape(text: str, pattern: str) -> str:
-    return re.sub(pattern, r"\1", text.replace("\\\n", "")) if "\\" in text else text
 
 
 class _Flattener:
@@ -214,7 +193,7 @@ class _Flattener:
         if node.type == "heredoc_redirect":  # `lift_heredocs` did not recognise this one.
             command.stdin_text = ""
             return
-        descriptor = _STANDARD_OUTPUT
+        descriptor = STANDARD_OUTPUT
         operator = ""
         targets: list[str] = []
         for child in node.children:
@@ -226,32 +205,14 @@ class _Flattener:
                 operator = child.type
         if not targets:
             return
-        target = targets[0]
         command.words += targets[1:]  # In `grep > out x`, the grammar takes x for a second target.
-        if operator == "<<<":
-            command.stdin_text = target + "\n"
-        elif operator == "<":
-            heredoc = self._heredoc_behind(target)
-            if heredoc is None:
-                command.stdin_file = target
-            else:
-                command.stdin_text = heredoc
-        elif operator in _WRITING_OPERATORS and descriptor == _STANDARD_OUTPUT and not target.startswith("/dev/"):
-            command.writes.append(target)
-            command.appends = operator.endswith(">>")
-
-    def _heredoc_behind(self, file: str) -> str | None:
-        """Return the body that `lift_heredocs` swapped for this file name, or None for a real file."""
-        number = file.removeprefix(HEREDOC_FILE)
-        if file.startswith(HEREDOC_FILE) and number.isdecimal() and int(number) < len(self._heredocs):
-            return self._heredocs[int(number)]
-        return None
+        command.redirect(descriptor, operator, targets[0], self._heredocs)
 
     def _words(self, node: Node) -> list[str]:
         """Return a node's text as one word, or as one word for each value of a loop variable in it."""
         kind = node.type
         if kind == "word":
-            return [_unescape(self._text(node), _ESCAPED_IN_WORD)]
+            return [unescape(self._text(node), _ESCAPED_IN_WORD)]
         if kind == "raw_string":
             return [self._text(node)[1:-1]]
         if kind == "ansi_c_string":
@@ -267,7 +228,7 @@ class _Flattener:
             text = self._text(node)
             if "$" in text or "`" in text:
                 return _joined(self._string_parts(node))
-            return [_unescape(text[1:].removesuffix('"'), _ESCAPED_IN_STRING)]
+            return [unescape(text[1:].removesuffix('"'), ESCAPED_IN_STRING)]
         if kind in ("concatenation", "command_name"):
             return _joined(self._words(child) for child in node.children)
         return [self._text(node)]
@@ -278,10 +239,10 @@ class _Flattener:
         position = 1  # This skips the opening quote.
         for child in node.named_children:
             if child.type != "string_content":
-                yield [_unescape(raw[position : child.start_byte - node.start_byte].decode(), _ESCAPED_IN_STRING)]
+                yield [unescape(raw[position : child.start_byte - node.start_byte].decode(), ESCAPED_IN_STRING)]
                 yield self._words(child)
                 position = child.end_byte - node.start_byte
-        yield [_unescape(raw[position:].decode().removesuffix('"'), _ESCAPED_IN_STRING)]
+        yield [unescape(raw[position:].decode().removesuffix('"'), ESCAPED_IN_STRING)]
 
 
 def _joined(parts: Iterator[list[str]]) -> list[str]:
@@ -307,6 +268,14 @@ def _plain_words(text: str) -> list[str] | None:
     return None if "=" in words[0] else words
 
 
+def parse_by_grammar(text: str, heredocs: list[str]) -> list[Command]:
+    """Return the commands of a text from which `lift_heredocs` has taken these bodies."""
+    source = text.encode()
+    flattener = _Flattener(source, heredocs)
+    flattener.sequence(_parser().parse(source).root_node)
+    return flattener.commands
+
+
 def parse_shell(text: str) -> list[Command]:
     """Return the commands of a shell text in reading order, with those inside loops, branches and subshells."""
     if words := _plain_words(text):  # This shortcut serves a quarter of all commands.
@@ -314,10 +283,7 @@ def parse_shell(text: str) -> list[Command]:
     heredocs: list[str] = []
     if "<<" in text:
         text, heredocs = lift_heredocs(text)
-    source = text.encode()
-    flattener = _Flattener(source, heredocs)
-    flattener.sequence(_parser().parse(source).root_node)
-    return flattener.commands
+    return parse_simple_commands(text, heredocs) or parse_by_grammar(text, heredocs)
 
 
 def pipelines(commands: list[Command]) -> Iterator[list[Command]]:
