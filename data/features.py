@@ -8,7 +8,7 @@ has none.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from data.record import Kind, Status, Step
 
@@ -52,7 +52,10 @@ def category(kinds: set[Kind]) -> str:
 
 
 def went_wrong(step: Step) -> bool:
-    return any(action.went_wrong for action in step.actions) or step.timed_out or step.rejected
+    for action in step.actions:
+        if action.went_wrong:
+            return True
+    return step.timed_out or step.rejected
 
 
 def text_length(steps: Sequence[Step]) -> int:
@@ -69,9 +72,8 @@ def features(steps: Sequence[Step]) -> dict[str, float]:
     categories = [category(kinds) for kinds in kinds_by_step]
     streaks = [len(list(streak)) for _, streak in groupby(categories)]
     calls = [step.command.strip() for step in steps if step.is_call]
-    shares = {}
-    for name, kind in SHARES.items():
-        shares[name] = sum(kind in kinds for kinds in kinds_by_step) / total
+    steps_of_kind = Counter(chain.from_iterable(kinds_by_step))
+    shares = {name: steps_of_kind[kind] / total for name, kind in SHARES.items()}
     return {
         "total_steps": total,
         "mean_action_length": sum(map(len, calls)) / len(calls) if calls else 0.0,

@@ -41,6 +41,9 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
 
 
+_FAILURES = (Status.FAILED, Status.COULD_NOT_RUN)
+
+
 @dataclass(slots=True)
 class Action:
     kind: Kind
@@ -75,7 +78,7 @@ class Action:
     @property
     def went_wrong(self) -> bool:
         """Whether it failed, could not run, or is a suspect in a chain that failed without showing where."""
-        return self.status in (Status.FAILED, Status.COULD_NOT_RUN) or self.reason == "chain_failed"
+        return self.status in _FAILURES or self.reason == "chain_failed"
 
     @property
     def is_shell_command(self) -> bool:

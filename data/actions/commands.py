@@ -41,6 +41,7 @@ _FILE_COMMANDS = {
     "truncate": file_commands.touch,
     "mkdir": file_commands.make_folder,
 }
+_VERSION_REQUESTS = (["--version"], ["-V"], ["-v"])
 _SCRIPT_SUFFIXES = (".sh", ".ps1", ".bat", ".cmd")
 # A first word of another shape, such as `$TOOL` or `},`, does not tell what ran.
 _PROGRAM_NAME = re.compile(r"(?!\d+$)\w(?:[\w.+-]*[\w+])?", re.ASCII)
@@ -80,9 +81,10 @@ def _folder_of(scope: tuple[int, ...], folders: _Folders) -> str:
 def _kept_words(args: list[str], stdin: str | None) -> tuple[list[str], str]:
     """Return the words that an action keeps, and the text that they leave out: the input and any long words."""
     left_out = stdin or ""
-    if max(map(len, args), default=0) <= MAX_ARGUMENT:
-        return args, left_out
-    return [word[:MAX_ARGUMENT] for word in args], left_out + "\0".join(args)
+    for argument in args:
+        if len(argument) > MAX_ARGUMENT:
+            return [word[:MAX_ARGUMENT] for word in args], left_out + "\0".join(args)
+    return args, left_out
 
 
 def _short_digest(text: str) -> str:
@@ -158,7 +160,7 @@ class ShellReader:
             cwd = _folder_of(command.scope, folders)
             space.cwd = cwd
             stdin = pipes.standard_input(command, piped_text, space)
-            new_actions = self._classify(command, program, stdin or "")
+            new_actions = self._classify(command, program, args, stdin or "")
             folders[command.scope] = space.cwd
             main_action = new_actions[0]
 
@@ -183,19 +185,19 @@ class ShellReader:
             # Follow its output into the next command, or into files.
             if command.then == "|" or command.writes or program == "tee":
                 piped_text = pipes.standard_output(program, args, stdin, main_action, space)
-                tee = split_arguments(args if program == "tee" else [])
-                if targets := command.writes + tee.operands:
-                    pipes.save_output(actions, targets, piped_text, command.appends or tee.has("-a"), space)
+                targets, appends = pipes.output_files(command, program)
+                if targets:
+                    pipes.save_output(actions, targets, piped_text, appends, space)
         return Part(actions, last, programs, pipeline[-1].then, pipeline[-1].exit_hidden)
 
-    def _classify(self, command: Command, program: str, stdin: str) -> list[Action]:
+    def _classify(self, command: Command, program: str, args: list[str], stdin: str) -> list[Action]:
         """Return what one command does. That is one action, unless it is a test that also writes files."""
         space = self._space
-        args = command.words[1:]
         if declared := self._rules.command_action(program, args, space):
             return [declared]
-        if handler := text_commands.HANDLERS.get(plain_name(program)):
-            action = handler(plain_name(program), args, space)
+        name = plain_name(program)
+        if handler := text_commands.HANDLERS.get(name):
+            action = handler(name, args, space)
             if command.stdin_file and not action.paths:
                 action.paths = space.paths([command.stdin_file])
             elif program == "cat" and not args:
@@ -241,7 +243,7 @@ class ShellReader:
             resolved = space.paths([target])
             folder = resolved[0] if resolved else space.cwd
         reply = self._reply or ""
-        was_refused = f"cd: {target}: No such" in reply or f"cd: {target}: Not a" in reply
+        was_refused = "cd: " in reply and (f"cd: {target}: No such" in reply or f"cd: {target}: Not a" in reply)
         if not was_refused and len(folder) <= _LONGEST_PATH:
             space.previous_cwd = space.cwd
             space.cwd = folder
@@ -249,7 +251,7 @@ class ShellReader:
 
     def _interpreter(self, program: str, args: list[str], stdin: str) -> list[Action]:
         """Return the actions of `python`, `node`, `bash` and the like, which run a module, a script or inline code."""
-        if args in (["--version"], ["-V"], ["-v"]):
+        if args in _VERSION_REQUESTS:
             return [Action(Kind.HOUSEKEEPING, program)]
         module_words = _module_and_arguments(args) if program == "python" else []
         if module_words:
@@ -286,8 +288,7 @@ class ShellReader:
         path = self._space.path(file)
         code = self._space.written.get(path, "")
         action = Action(Kind.TEST if is_test_like(path) else Kind.RUN, program, "script", paths=[path])
-        first_line = code.partition("\n")[0]
-        if program == "python" or path.endswith(".py") or "python" in first_line:
+        if program == "python" or path.endswith(".py") or "python" in code.partition("\n")[0]:
             return _with_writes(action, python_edits(program, code, [file, *args], self._space))
         is_other_language = program in _INTERPRETERS and program not in SHELLS
         if not code or is_other_language or self._depth >= _MAX_SCRIPT_DEPTH:
@@ -316,6 +317,8 @@ class ShellReader:
 def python_edits(program: str, code: str, argv: list[str], space: Workspace) -> list[Action]:
     """Return one edit of all the files that some Python code writes, or no action if it writes none."""
     written = written_paths(code, tuple(argv))
+    if not written:
+        return []
     paths = [path for path in space.paths(written) if not is_litter(path)]
     if paths or UNKNOWN_PATH in written:
         return [Action(Kind.EDIT, program, "writes", paths=paths, change="modify")]

@@ -118,6 +118,8 @@ def _complaining_part(candidates: list[Part], complaint: str) -> Part | None:
 
 def _blame_by_complaint(parts: list[Part], output: str) -> list[Part]:
     """Settle the parts that the output names as having failed, and return them."""
+    if ": " not in output:
+        return []
     parts_by_program: dict[str, list[Part]] = {}
     for part in parts:
         for program in set(part.programs):
@@ -157,7 +159,7 @@ def _suspects(chain: list[Part], output: str, pipefail: bool) -> list[Part]:
     suspects = [part for part in chain if (pipefail and len(part.programs) > 1) or _fails_silently(part)]
     if not suspects:
         return chain[-1:]
-    if len(suspects) > 1 and runner_output.CRASH.search(output):
+    if len(suspects) > 1 and runner_output.shows_crash(output):
         return [part for part in suspects if part.last and runs_code(part.last)] or suspects
     return suspects
 
@@ -269,22 +271,27 @@ def _test_verdicts(test_count: int, output: str) -> list[Status]:
     return verdicts
 
 
-def _read_output(actions: list[Action], output: str) -> None:
-    """Settle from the output whatever the exit code left open: first tests, then other code, then the rest."""
-    tests = [action for action in actions if action.kind is Kind.TEST and action.status is not Status.SKIPPED]
+def _read_output_of_code(executing: list[Action], output: str) -> None:
+    """Settle from the output the actions that run code: first the tests, then the others."""
+    tests = [action for action in executing if action.kind is Kind.TEST and action.status is not Status.SKIPPED]
     if any(test.status is Status.UNKNOWN for test in tests):
         for test, verdict in zip(tests, _test_verdicts(len(tests), output), strict=True):
             _settle(test, verdict)
 
-    executing = [action for action in actions if runs_code(action)]
     explained = any(action.status in (Status.FAILED, Status.COULD_NOT_RUN) for action in executing)
     open_runs = [action for action in executing if action.status is Status.UNKNOWN and action.kind is not Kind.TEST]
-    if open_runs and not explained and (runner_output.CRASH.search(output) or "No module named" in output):
+    if open_runs and not explained and (runner_output.shows_crash(output) or "No module named" in output):
         _fail(open_runs[-1], output)
 
-    open_programs = {action.command for action in actions if action.status is Status.UNKNOWN}
-    failed_programs = [name for name in open_programs & _OTHER_FAILURES.keys() if _OTHER_FAILURES[name].search(output)]
-    for action in actions:
+
+def _read_output(actions: list[Action], output: str) -> None:
+    """Settle from the output whatever the exit code left open."""
+    if executing := list(filter(runs_code, actions)):
+        _read_output_of_code(executing, output)
+    open_actions = [action for action in actions if action.status is Status.UNKNOWN]
+    open_programs = {action.command for action in open_actions if action.command in _OTHER_FAILURES}
+    failed_programs = [name for name in open_programs if _OTHER_FAILURES[name].search(output)]
+    for action in open_actions:
         if action.command in failed_programs:
             _settle(action, Status.FAILED)
         elif not runs_code(action):
@@ -317,13 +324,13 @@ def settle_endings(parts: list[Part], step: Step, pipefail: bool) -> None:
         for part in chain:
             for action in _spoken_for(part, pipefail):
                 _settle(action, Status.OK)
-    if all(action.status is not Status.UNKNOWN for action in actions):
+    if Status.UNKNOWN not in [action.status for action in actions]:
         return
 
     # A command that reads a file prints its text, which may quote any error. Its own error would come first.
     only_reads = not any(map(runs_code, actions)) and not step.exit_code
     output = step.result[:_READER_COMPLAINT_LENGTH] if only_reads else runner_output.plain_tail(step.result)
-    if step.exit_code in (_SYNTAX_ERROR_CODE, None) and _SHELL_SYNTAX.search(output):
+    if step.exit_code in (_SYNTAX_ERROR_CODE, None) and "sh: " in output and _SHELL_SYNTAX.search(output):
         _blame_shell_syntax(parts, chain, actions, step)
     blamed = _blame_by_complaint(parts, output)
     if step.exit_code and not any(part is guilty for part in chain for guilty in blamed):

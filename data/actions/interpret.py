@@ -12,7 +12,7 @@ from data.actions.common_tools import common_call, without_server
 from data.actions.endings import runs_code, settle_endings
 from data.actions.file_commands import patched_paths
 from data.actions.paths import guess_root, resolve
-from data.actions.runner_output import CRASH
+from data.actions.runner_output import holds_any, shows_crash
 from data.actions.shell import TooLargeError
 from data.actions.skills import skill_actions
 from data.actions.tool_rules import Rule, ToolRules, first_value
@@ -119,7 +119,7 @@ def _declared_actions(step: Step, rule: Rule, arguments: dict[str, Any], text: s
         actions = skill_actions(text, step.result, space) or python_edits(name, text, [], space)
         if not actions:
             actions = [Action(Kind.RUN, name, "inline")]
-        if CRASH.search(step.result or "") or "Traceback (most recent" in (step.result or ""):
+        if shows_crash(step.result or "") or "Traceback (most recent" in (step.result or ""):
             actions[0].status = Status.FAILED
         return actions
     action = rule.action(name, arguments, space)
@@ -200,7 +200,7 @@ def _signs(step: Step) -> list[str]:
             signs.add("install")
         if runs_code(action):
             is_output_of_code = True
-    if is_output_of_code and any(sign in (step.result or "") for sign in _MISSING_MODULE):
+    if is_output_of_code and holds_any(step.result or "", _MISSING_MODULE):
         signs.add("missing_module")
     return sorted(signs)
 

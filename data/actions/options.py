@@ -35,12 +35,12 @@ def split_arguments(words: Sequence[str], valued: str = "", stop_at_operand: boo
     operands: list[str] = []
     rest = iter(words)
     for word in rest:
-        if word == "--":
-            operands += rest
-        elif not word.startswith("-") or word == "-":
+        if word[:1] != "-" or word == "-":
             operands.append(word)
             if stop_at_operand:
                 operands += rest
+        elif word == "--":
+            operands += rest
         elif word in takes_value:
             options.append((word, next(rest, "")))
         elif word.startswith("--"):

@@ -22,6 +22,7 @@ _LIKELY_ROOT = re.compile(
 _ENTERED = re.compile(r"\bcd (/(?!tmp|usr|etc|var|opt)[\w./-]*\w)/? *&&")
 # The root is looked for in this many characters of each call, since the rest is often a file's text.
 _CALL_OPENING = 300
+_WORD_BREAK = re.compile(r"[_.-]")
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "__tests__", "spec", "specs", "e2e"})
 _TEST_WORDS = frozenset({"test", "tests", "runtests", "conftest", "testcase"})
 # Matches `repro`, `reproduce2` and `reproduction`.
@@ -89,7 +90,7 @@ def guess_root(calls: Iterable[str]) -> str:
 
 
 def _words(name: str) -> list[str]:
-    return re.split(r"[_.-]", name.lower())
+    return _WORD_BREAK.split(name.lower())
 
 
 @lru_cache(maxsize=8192)
@@ -116,6 +117,7 @@ def is_source(path: str) -> bool:
     return bool(_SOURCE.fullmatch(path))
 
 
+@lru_cache(maxsize=8192)
 def is_litter(path: str) -> bool:
     """Return whether a path is a cache, build output, a log or a backup."""
     return bool(_LITTER.search(path))

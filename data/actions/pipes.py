@@ -5,6 +5,7 @@
 
 import re
 
+from data.actions.options import split_arguments
 from data.actions.paths import is_litter, is_source
 from data.actions.shell import Command, decode_escapes
 from data.actions.text_commands import narrow
@@ -35,6 +36,14 @@ def standard_output(program: str, args: list[str], stdin: str | None, action: Ac
     if program == "cat" and action.paths:
         return space.written.get(action.paths[0])
     return stdin if program in ("cat", "tee") else None
+
+
+def output_files(command: Command, program: str) -> tuple[list[str], bool]:
+    """Return the files that get a command's output, by redirects or by `tee`, and whether it is added to them."""
+    if program != "tee":
+        return command.writes, command.appends
+    tee = split_arguments(command.words[1:])
+    return command.writes + tee.operands, command.appends or tee.has("-a")
 
 
 def only_filters(source: Action, action: Action, command: Command) -> bool:

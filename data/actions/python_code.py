@@ -6,7 +6,9 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+
+from data.actions.runner_output import holds_any
 
 # Most scripts write nothing. Looking for these words, and then for this pattern, spares them the parse.
 _WRITING_WORDS = ("open(", ".write_", "inplace", "shutil.")
@@ -128,14 +130,20 @@ class _Values:
         return joined
 
 
+@cache
+def _nesting_fields(kind: type[ast.AST]) -> list[str]:
+    return [name for name in kind._fields if name in _NESTING_FIELDS]
+
+
 def _statements_and_calls(tree: ast.Module) -> list[ast.AST]:
     """Return the statements and the calls in them. `ast.walk` would visit ten times as many nodes."""
     nodes: list[ast.AST] = list(tree.body)
     for node in nodes:  # The list grows as the loop runs, so nested nodes get their turn.
-        for name in _NESTING_FIELDS.intersection(node._fields):
+        for name in _nesting_fields(type(node)):
             child = getattr(node, name)
-            children = child if isinstance(child, list) else [child]
-            nodes += [part for part in children if isinstance(part, _NESTING)]
+            for part in child if isinstance(child, list) else [child]:
+                if isinstance(part, _NESTING):
+                    nodes.append(part)
     return nodes
 
 
@@ -146,7 +154,7 @@ def written_paths(code: str, argv: tuple[str, ...] = ()) -> list[str]:
     UNKNOWN_PATH stands for a computed path that is both read and written, as in a script that patches a file.
     A computed path that is only written is left out, because in real runs those are temporary files.
     """
-    if not any(word in code for word in _WRITING_WORDS) or not _MAY_WRITE.search(code):
+    if not holds_any(code, _WRITING_WORDS) or not _MAY_WRITE.search(code):
         return []
     try:
         with warnings.catch_warnings(action="ignore"):  # Python would warn of the agent's invalid escapes.

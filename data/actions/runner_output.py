@@ -107,6 +107,7 @@ _TESTS_RAN = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_TESTS_RAN_WORDS = (" pass", " failed", "Ran ")
 # unittest reports a module that it could not import as a test of this name.
 _UNIMPORTABLE_TEST = re.compile(r"^ERROR: .*_FailedTest", re.MULTILINE)
 # With these phrases any program says that something it needs is missing or broken.
@@ -132,21 +133,35 @@ CRASH = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_CRASH_WORDS = ("Traceback (", "Error: ", "panic: ", "Exception in thread ")
+
+
+def holds_any(text: str, words: tuple[str, ...]) -> bool:
+    """Return whether one of the words is in the text. On short texts this loop is twice as quick as `any`."""
+    for word in words:  # noqa: SIM110
+        if word in text:
+            return True
+    return False
 
 
 def without_colours(output: str) -> str:
     return _ANSI.sub("", output) if "\x1b" in output else output
 
 
+def shows_crash(output: str) -> bool:
+    return holds_any(output, _CRASH_WORDS) and bool(CRASH.search(output))
+
+
 def plain_tail(output: str) -> str:
     """Return the end of an output, without colours and with plain line breaks."""
-    return without_colours(output[-_TAIL:].replace("\r\n", "\n"))
+    tail = output[-_TAIL:]
+    return without_colours(tail.replace("\r\n", "\n") if "\r" in tail else tail)
 
 
 def summaries(output: str) -> list[Status]:
     """Return a verdict for each summary line, except those in which nothing passed or failed."""
     verdicts: list[Status] = []
-    if not any(word in output for word in _SUMMARY_WORDS):
+    if not holds_any(output, _SUMMARY_WORDS):
         return verdicts
     for summary in _SUMMARY.finditer(output):
         if _FAILING.search(summary[0]):
@@ -156,8 +171,12 @@ def summaries(output: str) -> list[Status]:
     return verdicts
 
 
+def _shows_failed_test(output: str) -> bool:
+    return holds_any(output, ("FAIL", "AssertionError")) and bool(_FAILED_TEST.search(output))
+
+
 def _some_tests_ran(output: str) -> bool:
-    ran = _TESTS_RAN.search(output)
+    ran = _TESTS_RAN.search(output) if holds_any(output, _TESTS_RAN_WORDS) else None
     if not ran:
         return False
     unittest_count = ran[1]
@@ -168,7 +187,7 @@ def _some_tests_ran(output: str) -> bool:
 
 def ran_no_tests(output: str) -> bool:
     """Return whether a runner says that it ran no test, and no other summary in the output says that some ran."""
-    if not any(word in output for word in _NOTHING_RAN_WORDS) or not _NOTHING_RAN.search(output):
+    if not holds_any(output, _NOTHING_RAN_WORDS) or not _NOTHING_RAN.search(output):
         return False
     return not summaries(_NOTHING_RAN.sub("(nothing ran)", output))
 
@@ -176,9 +195,9 @@ def ran_no_tests(output: str) -> bool:
 def could_not_start(output: str) -> bool:
     """Return whether a program broke before it got to its work, such as running any of its tests."""
     ending = output[-_ENDING:]
-    if any(sign in output for sign in _NEVER_STARTED) or _ALL_DESELECTED.search(ending):
+    if holds_any(output, _NEVER_STARTED) or _ALL_DESELECTED.search(ending):
         return not _some_tests_ran(output)
-    return any(sign in ending for sign in _MISSING) and not _SUMMARY.search(output) and not _FAILED_TEST.search(output)
+    return holds_any(ending, _MISSING) and not _SUMMARY.search(output) and not _shows_failed_test(output)
 
 
 def verdict_from_output(output: str) -> Status:
@@ -188,4 +207,4 @@ def verdict_from_output(output: str) -> Status:
     verdicts = summaries(output)
     if verdicts:
         return Status.FAILED if Status.FAILED in verdicts else Status.OK
-    return Status.FAILED if _FAILED_TEST.search(output) or CRASH.search(output) else Status.UNKNOWN
+    return Status.FAILED if _shows_failed_test(output) or shows_crash(output) else Status.UNKNOWN

@@ -33,6 +33,7 @@ _SED_QUIT = re.compile(r"\s*(\d{1,9})q\s*")
 _LONGEST_SED_SCRIPT = 2000
 # Matches a bound on the line number, such as `NR>=10`.
 _AWK_LINE = re.compile(r"NR\s*(>=|<=|==|>|<)\s*(\d{1,9})")
+_LINE_COUNT = re.compile(r"[+-]?\d{1,9}")
 _DEFAULT_LINE_COUNT = "10"  # This is what head and tail show unless they are told.
 # The programs that show a file, each with its options that take a value.
 _VIEWERS = {
@@ -98,7 +99,7 @@ def _jq(program: str, args: list[str], space: Workspace) -> Action:
 
 def _end_lines(program: str, amount: str) -> Ranges:
     """Return the lines that head or tail shows for an amount such as `5`, `-5` or `+5`."""
-    if not re.fullmatch(r"[+-]?\d{1,9}", amount) or int(amount) == 0:
+    if not _LINE_COUNT.fullmatch(amount) or int(amount) == 0:
         return []
     number = abs(int(amount))
     if program == "head":  # `head -n -5` shows all but the last five lines.

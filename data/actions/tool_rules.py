@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +73,7 @@ def _inside(value: Any, key: str) -> Any:
 def first_value(arguments: Mapping[str, Any], keys: Sequence[str]) -> Any:
     """Return the value of the first of `keys` that is given, or None. The key `a.b` is `b` inside `a`."""
     for key in keys:
-        outer_key, *inner_keys = key.split(".")
-        value = arguments.get(outer_key)
-        for inner_key in inner_keys:
-            value = _inside(value, inner_key)
+        value = reduce(_inside, key.split("."), arguments) if "." in key else arguments.get(key)
         if value is not None:
             return value
     return None

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 
 from data.actions import runner_output
+from data.actions.runner_output import holds_any
 from data.record import Action, Kind, Status
 
 # A script's own verdict is looked for in this many characters at the end of its output.
@@ -48,37 +49,33 @@ _FAILING_BRANCHES = ("else", "except", "fail", "mismatch", "reproduced", *"âœ—âœ
 _TOP_LEVEL_WORK = re.compile(r"^(?:(?:if|for|with|try|assert|while)\b|[\w.]+\()", re.MULTILINE)
 
 
-def _holds(text: str, words: tuple[str, ...]) -> bool:
-    return any(word in text for word in words)
-
-
 def _says_success(text: str) -> bool:
-    return _holds(text, _SUCCESS_WORDS) or (_holds(text, ("OK", "Success")) and bool(_SHORT_SUCCESS.search(text)))
+    return holds_any(text, _SUCCESS_WORDS) or (holds_any(text, ("OK", "Success")) and bool(_SHORT_SUCCESS.search(text)))
 
 
 def _has_assertion(code: str) -> bool:
-    return _holds(code, ("ssert", "stopifnot", "expect(")) and bool(_ASSERTION.search("\n" + code))
+    return holds_any(code, ("ssert", "stopifnot", "expect(")) and bool(_ASSERTION.search("\n" + code))
 
 
 def _could_have_failed(code: str) -> bool:
-    return _holds(code.lower(), _FAILING_BRANCHES) or _has_assertion(code)
+    return holds_any(code.lower(), _FAILING_BRANCHES) or _has_assertion(code)
 
 
 def _is_failure(line: str) -> bool:
-    return _holds(line, _FAILURE_WORDS) and bool(_FAILURE_LINE.search(line)) and not _EXCUSED_LINE.search(line)
+    return holds_any(line, _FAILURE_WORDS) and bool(_FAILURE_LINE.search(line)) and not _EXCUSED_LINE.search(line)
 
 
 def printed_failure(output: str) -> str:
     """Return the first line in which a script says that a check failed, or an empty string."""
-    if not _holds(output, _FAILURE_WORDS):
+    if not holds_any(output, _FAILURE_WORDS):
         return ""
     return next((line.strip() for line in output.split("\n") if _is_failure(line)), "")
 
 
 def _printed_error(output: str) -> bool:
-    if not _holds(output, _ERROR_WORDS):
+    if not holds_any(output, _ERROR_WORDS):
         return False
-    return any(_holds(line, _ERROR_WORDS) and not _is_wanted(line) for line in output.split("\n"))
+    return any(holds_any(line, _ERROR_WORDS) and not _is_wanted(line) for line in output.split("\n"))
 
 
 def _is_wanted(error_line: str) -> bool:

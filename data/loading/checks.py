@@ -7,6 +7,7 @@ checks look for. Each returns a line of evidence, or "" if the run passes. data/
 import re
 from collections import Counter
 from itertools import pairwise
+from operator import attrgetter
 
 from data.readers.transcript import Transcript
 from data.readers.values import total
@@ -62,12 +63,12 @@ def _impossible_numbers(run: Run) -> str:
     """Make each impossible number unknown, so that it enters no sum, and return the first of them."""
     evidence = ""
     for name, largest in LARGEST.items():
-        values = [(part, getattr(part, name)) for part in (*run.steps, run)]
-        impossible = [(part, value) for part, value in values if value is not None and not 0 <= value <= largest]
-        for part, value in impossible:
-            evidence = evidence or f"{name} is {value:,}"
-            setattr(part, name, None)
-            setattr(run, name, None)
+        for part in (*run.steps, run):
+            value = getattr(part, name)
+            if value is not None and not 0 <= value <= largest:
+                evidence = evidence or f"{name} is {value:,}"
+                setattr(part, name, None)
+                setattr(run, name, None)
     if run.cached_tokens and run.input_tokens is not None and run.cached_tokens > run.input_tokens:
         evidence = evidence or f"{run.cached_tokens:,} of its {run.input_tokens:,} input tokens are said to be cached"
         run.cached_tokens = None
@@ -78,7 +79,7 @@ def _totals(transcript: Transcript) -> str:
     run = transcript.run
     for name in ("input_tokens", "output_tokens", "cost"):
         stated = transcript.stated.get(name, getattr(run, name))
-        read = total(getattr(step, name) for step in run.steps)
+        read = total(map(attrgetter(name), run.steps))
         # A log may give no total, or nothing for each reply. Scaffolds write 0 for a price that they do not know.
         if not stated or not read:
             continue
@@ -108,10 +109,19 @@ def _needs_a_result(step: Step) -> bool:
     return step.is_call and not any(action.kind in _NEEDS_NO_RESULT for action in step.actions)
 
 
+def _runs_a_shell(step: Step) -> bool:
+    return any(action.is_shell_command for action in step.actions)
+
+
 def _calls_without_results(run: Run) -> str:
     # A run may end before the calls of its last turn come back.
     last_turn = run.steps[-1].turn
-    calls = [(number, step) for number, step in enumerate(run.steps) if step.turn < last_turn and _needs_a_result(step)]
+    earlier = [(number, step) for number, step in enumerate(run.steps) if step.turn < last_turn and step.tool]
+    # Most runs pass at a glance: every call has a result, and some shell command printed something.
+    is_answered = all(step.result is not None for _, step in earlier)
+    if is_answered and any(step.result and _needs_a_result(step) and _runs_a_shell(step) for _, step in earlier):
+        return ""
+    calls = [(number, step) for number, step in earlier if _needs_a_result(step)]
     unanswered = [number for number, step in calls if step.result is None and step.exit_code is None]
     if len(unanswered) > MAX_ODD_SHARE * len(calls):
         share = f"{len(unanswered):,} of {count(len(calls), 'call')}"
@@ -120,7 +130,7 @@ def _calls_without_results(run: Run) -> str:
     should_print = any(action.kind in _PRINTS for _, step in calls for action in step.actions)
     if should_print and len(calls) >= MIN_ODD_CALLS and not any(step.result for _, step in calls):
         return f"the results of all its {len(calls):,} calls are blank"
-    commands = [step for _, step in calls if any(action.is_shell_command for action in step.actions)]
+    commands = [step for _, step in calls if _runs_a_shell(step)]
     reads_a_file = any(action.kind is Kind.VIEW for step in commands for action in step.actions)
     if reads_a_file and len(commands) >= MIN_ODD_CALLS and not any(step.result for step in commands):
         return f"the results of all its {len(commands):,} shell commands are blank"
@@ -150,30 +160,32 @@ def _answer_to(step: Step, run: Run) -> Message | None:
     return following if following.role in ("user", "tool") else None
 
 
-def _sign_of_a_call(step: Step, answer: Message, has_structured_calls: bool) -> str:
-    """Return what shows that a turn without a call did hold one, or ""."""
+def _sign_of_a_call(step: Step, answer: Message, has_structured_calls: bool) -> tuple[str, str | None] | None:
+    """Return what shows that a turn without a call did hold one, and any text to quote. Masking that text is slow."""
     if answer.role == "tool" or _LOOKS_LIKE_A_RESULT.search(answer.text[:_EDGE_CHARACTERS]):
-        return f"is answered by {_quote(answer.text)}"
+        return "is answered by", answer.text
     if not step.thought.strip():
-        return "is blank"
+        return "is blank", None
     # Where calls have a field of their own, the scaffold ignores what the text holds, and so do we.
     if not has_structured_calls and (call := _LOOKS_LIKE_A_CALL.search(step.thought[-_SEARCHED_CHARACTERS:])):
-        return f"holds {_quote(call.string[call.start() :])}"
-    return ""
+        return "holds", call.string[call.start() :]
+    return None
 
 
 def _missed_calls(run: Run) -> str:
     has_structured_calls = any(step.call_id for step in run.steps)
     signs = []
     for number, step in enumerate(run.steps):
-        answer = _answer_to(step, run)
-        if step.tool or not step.executed or not answer:
+        if step.tool or not step.executed:
             continue
-        if sign := _sign_of_a_call(step, answer, has_structured_calls):
-            signs.append(f"step {number} {sign}")
-    if len(signs) <= MAX_ODD_SHARE * sum(step.is_call for step in run.steps):
+        answer = _answer_to(step, run)
+        if answer and (sign := _sign_of_a_call(step, answer, has_structured_calls)):
+            signs.append((number, *sign))
+    if not signs or len(signs) <= MAX_ODD_SHARE * sum(step.is_call for step in run.steps):
         return ""
-    return f"no call was read from {count(len(signs), 'turn')} of the kind that makes one: {signs[0]}"
+    number, words, text = signs[0]
+    example = words if text is None else f"{words} {_quote(text)}"
+    return f"no call was read from {count(len(signs), 'turn')} of the kind that makes one: step {number} {example}"
 
 
 def _split_turns(run: Run) -> str:
@@ -199,15 +211,18 @@ def _empty_commands(run: Run) -> str:
     return f"no command was read for {count(len(empty), 'call')}, such as step {number}: {_quote(step.arguments)}"
 
 
+def _has_unread_code(step: Step, result: str) -> bool:
+    # An agent that prints the exit code itself has `$?` in its command.
+    if step.exit_code is not None or "$?" in step.command or not _runs_a_shell(step):
+        return False
+    return bool(_EXIT_CODE.search(f"{result[:_EDGE_CHARACTERS]}\n{result[-_EDGE_CHARACTERS:]}"))
+
+
 def _wrapped_results(run: Run) -> str:
-    commands = [step for step in run.steps if step.result and any(action.is_shell_command for action in step.actions)]
-    wrapped = []
-    for step in commands:
-        result = step.result or ""
-        edges = f"{result[:_EDGE_CHARACTERS]}\n{result[-_EDGE_CHARACTERS:]}"
-        # An agent that prints the exit code itself has `$?` in its command.
-        if step.exit_code is None and "$?" not in step.command and _EXIT_CODE.search(edges):
-            wrapped.append(result)
+    wrapped = [step.result for step in run.steps if step.result and _has_unread_code(step, step.result)]
+    if not wrapped:
+        return ""
+    commands = [step for step in run.steps if step.result and _runs_a_shell(step)]
     # Some scaffolds state a code only for a failure, in a line of its own at the top.
     headed = [result for result in wrapped if _EXIT_CODE_HEADER.match(result)]
     states_only_failures = len(headed) >= MIN_ODD_CALLS and all(step.exit_code is None for step in commands)
@@ -218,11 +233,11 @@ def _wrapped_results(run: Run) -> str:
 
 def _repeated_calls(run: Run) -> str:
     # Some providers number the calls anew in each reply, so only long ids are expected to be unique.
-    ids = Counter((step.call_id, step.arguments) for step in run.steps if len(step.call_id) > 20)
-    repeats = ids.total() - len(ids)
-    if repeats < MIN_ODD_CALLS or repeats <= MAX_ODD_SHARE * ids.total():
+    calls = [(step.call_id, step.arguments) for step in run.steps if len(step.call_id) > 20]
+    repeats = len(calls) - len(set(calls))
+    if repeats < MIN_ODD_CALLS or repeats <= MAX_ODD_SHARE * len(calls):
         return ""
-    (call_id, _), times = ids.most_common(1)[0]
+    (call_id, _), times = Counter(calls).most_common(1)[0]
     return f"{repeats:,} calls were read more than once, such as {_quote(call_id)}, {times} times"
 
 

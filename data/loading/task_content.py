@@ -103,7 +103,7 @@ def _pieces(prompt: str) -> str:
     if len(lines) > 2 * _MAX_LINES:
         lines = lines[:_MAX_LINES] + lines[-_MAX_LINES:]
     checksums: set[int] = set()
-    for line in lines:
+    for line in set(lines):
         checksums.update(_checksums(line[:_MAX_CHARACTERS]))
     return b64encode(array("I", sorted(checksums))).decode()
 

@@ -29,9 +29,11 @@ def _unwrap(step: Step, extra: Any) -> None:
     text = step.result or ""
     if not json_fields(step, text):
         returncode_tags(step, text, anywhere=True)
-    if has_keys(extra, "returncode"):
+    if not isinstance(extra, dict):
+        return
+    if "returncode" in extra:
         step.exit_code = as_int(extra["returncode"])
-    if "timed out" in as_text(dig(extra, "exception_info")):
+    if "timed out" in as_text(extra.get("exception_info")):
         step.timed_out = True
 
 
@@ -87,17 +89,18 @@ def _add_messages(transcript: Transcript, messages: Sequence[Any], info: Any) ->
     for position, logged in enumerate(messages):
         message = logged if "role" in logged else _from_responses(logged)
         role = message["role"]
+        extra = message.get("extra")
         if role == "assistant":
             _add_reply(transcript, message, position, dig(messages, position + 1))
-        elif role == "user" and dig(message, "extra", "interrupt_type") == "FormatError":
+        elif role == "user" and extra and dig(extra, "interrupt_type") == "FormatError":
             transcript.run.dropped_turns += 1
             transcript.say(role, message.get("content"), position)
         else:
             step = transcript.waiting(message.get("tool_call_id")) if role in ("user", "tool") else None
             transcript.answer(step, message.get("content"), position, role)
             if step and step.result != info.get("submission"):  # The submitted patch has no template around it.
-                _unwrap(step, message.get("extra"))
-            time = transcript.clock(dig(message, "extra", "timestamp") or message.get("timestamp"))
+                _unwrap(step, extra)
+            time = transcript.clock(dig(extra, "timestamp") or message.get("timestamp"))
             # The results of several calls are stamped together, so only a lone call's duration is known.
             if step and step.time and time and time >= step.time and step is transcript.run.steps[-1]:
                 step.seconds = time - step.time

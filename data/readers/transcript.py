@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,15 +75,19 @@ class Transcript:
         self.say("assistant", content, position)
         self._turns += 1
         self._last_turn = []
-        steps = list(map(self.add_call, calls or [Call("", "")]))
+        steps = [self.add_call(call) for call in calls or [Call("", "")]]
         steps[0].thought = self.run.messages[-1].text if thought is None else thought
         return steps
 
     def add_call(self, call: Call) -> Step:
         """Add one more call to the latest turn, and return its step."""
         message = self._last_turn[0].call_message if self._last_turn else len(self.run.messages) - 1
-        tool, arguments, call_id = map(as_text, call)
-        step = Step(self._turns - 1, tool=tool, arguments=arguments, call_id=call_id, call_message=message)
+        tool, arguments, call_id = call
+        step = Step(self._turns - 1)
+        step.tool = as_text(tool)
+        step.arguments = as_text(arguments)
+        step.call_id = as_text(call_id)
+        step.call_message = message
         self._last_turn.append(step)
         self.run.steps.append(step)
         return step
@@ -166,7 +171,7 @@ class Transcript:
             if not self.totals_known:
                 setattr(run, field, None)
             elif getattr(run, field) is None:
-                setattr(run, field, total(getattr(step, field) for step in run.steps))
+                setattr(run, field, total(map(attrgetter(field), run.steps)))
         return run
 
 
@@ -192,7 +197,7 @@ def function_calls(message: Any) -> list[Call]:
     calls = message.get("tool_calls") or ()
     if legacy := message.get("function_call"):
         calls = [*calls, {"function": legacy}]
-    return list(map(_call, calls))
+    return [_call(call) for call in calls] if calls else []
 
 
 def grade(grading: Grading, reward: Any) -> None:

@@ -20,7 +20,12 @@ def _cached(usage: dict[str, Any]) -> int | None:
         usage.get("prompt_cache_hit_tokens"),  # DeepSeek
         usage.get("cached_tokens"),  # ATIF
     )
-    return max((count for count in map(as_int, counts) if count is not None), default=None)
+    largest = None
+    for logged in counts:
+        count = None if logged is None else as_int(logged)
+        if count is not None and (largest is None or count > largest):
+            largest = count
+    return largest
 
 
 def tokens_of(usage: Any) -> Tokens:

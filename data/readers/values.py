@@ -33,6 +33,8 @@ _GENERIC_NAMES = frozenset(
 _NUMBERS = (int, float)
 _EXACT_INTEGER_LIMIT = 2**53  # A float holds every integer below this exactly.
 _NUMBER_AS_TEXT = re.compile(r"-?\d{1,15}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,2})?")  # such as "1200" or "0.25"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_WITHOUT_ZONE = _EPOCH.replace(tzinfo=None)
 _YEAR_5000 = 1e11  # in seconds since 1970. A later time is in a smaller unit, such as milliseconds.
 _LONGEST_SETTING = 200
 _DIGEST_LENGTH = 12
@@ -52,7 +54,7 @@ def dig(value: Any, *keys: str | int) -> Any:
 
 def has_keys(value: Any, *keys: str) -> bool:
     """Return whether a value is a dict with all of these keys."""
-    return isinstance(value, dict) and all(key in value for key in keys)
+    return isinstance(value, dict) and all(map(value.__contains__, keys))
 
 
 def as_text(value: Any) -> str:
@@ -79,24 +81,27 @@ def _as_number(value: Any) -> int | float | None:
 
 
 def as_int(value: Any) -> int | None:
-    number = _as_number(value)
+    number = value if value is None or isinstance(value, int) else _as_number(value)
     return int(number) if number is not None and abs(number) < _EXACT_INTEGER_LIMIT else None
 
 
 def as_float(value: Any) -> float | None:
-    number = _as_number(value)
+    number = value if value is None or isinstance(value, float) else _as_number(value)
     return float(number) if number is not None and math.isfinite(number) else None
 
 
 def as_time(value: Any) -> float | None:
     """Return a timestamp in seconds since 1970. It may be ISO 8601, or a count of seconds or of a smaller unit."""
+    if value is None:
+        return None
     if isinstance(value, str) and not value.isdecimal():
         try:
             moment = datetime.fromisoformat(value)
         except ValueError:  # It may still be a number such as "1700000000.5".
             return as_float(value)
         # A time without a zone is taken as UTC, so that it does not depend on the machine that reads it.
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        epoch = _EPOCH if moment.tzinfo else _EPOCH_WITHOUT_ZONE
+        return (moment - epoch).total_seconds()
     seconds = as_float(float(value) if isinstance(value, str) else value)
     while seconds is not None and seconds > _YEAR_5000:
         seconds /= 1000

@@ -117,7 +117,8 @@ def returncode_tags(step: Step, text: str, anywhere: bool = False) -> bool:
     if header:
         step.exit_code = int(header[2])
     step.timed_out = timed_out or bool(header and "timed out" in (header[1] or ""))
-    is_clipped = "<output_head>" in text.partition("<output>")[0]
+    output_start = text.find("<output>")
+    is_clipped = "<output_head>" in (text if output_start < 0 else text[:output_start])
     if is_clipped and (head := _between(text, "output_head")) is not None:
         _keep_ends(step, head, _between(text, "output_tail"))
     elif (output := _between(text, "output")) is not None:
@@ -128,6 +129,8 @@ def returncode_tags(step: Step, text: str, anywhere: bool = False) -> bool:
 def json_fields(step: Step, text: str) -> bool:
     """Read a JSON object that holds an exit code and an output, such as mini-swe-agent's or Codex's."""
     fields = json_object(text)
+    if not fields:
+        return False
     codes = [fields[key] for key in _CODE_KEYS if key in fields]
     codex_code = as_int(dig(fields, "metadata", "exit_code"))
     if (not codes and codex_code is None) or not any(key in fields for key in _OUTPUT_KEYS):
