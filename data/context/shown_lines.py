@@ -8,18 +8,19 @@ from data.record import END_OF_FILE, Action, Kind, Status, Step
 from data.spans import LINE_LIMIT, Ranges, Spans, merge
 
 # A row of output that starts with its line's number, such as "   12\tdef f():".
+# Both patterns for rows open with a line break, which is found much faster than "^".
 _NUMBERED_ROW = re.compile(
     r"""
-    ^\ *(\d{1,9})
+    \n\ *+(\d{1,9})
     (?: \t | \u2192 | [:|]     # then a tab, an arrow, a colon or a bar,
       | \r?$                   # or nothing, for an empty line,
       | \ (?!\.\.\.\ eliding)  # or a space, unless the row only says that lines are left out
     )""",
     re.MULTILINE | re.VERBOSE,
 )
-_MATCHED_ROW = re.compile(r"^(\d{1,9})[:-]", re.MULTILINE)  # of `grep -n`: "12:a match", or "13-its context"
-_JSON_CONTENT = re.compile(r'"content": *"((?:[^"\\]|\\.)*)"')  # the string in {"content": "..."}
-_JSON_NEWLINE = re.compile(r"(?<!\\)\\n")
+_MATCHED_ROW = re.compile(r"\n(\d{1,9})[:-]")  # of `grep -n`: "12:a match", or "13-its context"
+_JSON_CONTENT = re.compile(r'"content": *"((?:[^"\\]++|\\.)*+)"')  # the string in {"content": "..."}
+_JSON_NEWLINE = re.compile(r"\\n(?<!\\\\n)")  # an escaped line break, unless a backslash comes before it
 _OFFSET_ARGUMENT = re.compile(r'"offset": *"?[1-9]')
 _FILE_NAME = re.compile(r"\w\.\w+$")  # a name with a suffix is taken as a file's, and not a folder's
 _GREP_WITHOUT_LINES = re.compile(r"-\w*[lcq]\w*")  # -l, -c and -q print names, counts or nothing
@@ -47,7 +48,10 @@ def _is_numbered(action: Action) -> bool:
 
 
 def _rows(pattern: re.Pattern[str], text: str) -> Ranges:
-    numbers = map(int, pattern.findall(text))
+    numbers = list(map(int, pattern.findall("\n" + text)))
+    is_one_stretch = numbers and numbers[0] and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    if is_one_stretch:  # most outputs are, and merging them row by row is slow
+        return [(numbers[0], numbers[-1])]
     return merge((number, number) for number in numbers if number)
 
 

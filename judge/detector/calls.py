@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 import orjson
@@ -13,7 +13,7 @@ from data.actions.interpret import named_arguments
 from data.record import Action, Kind, Status, Step
 
 
-class Effect(Enum):
+class Effect(IntEnum):
     """What a call does to the world, from least to most. A step has the highest effect among its actions."""
 
     NONE = auto()  # such as cd or echo
@@ -191,8 +191,7 @@ def call_of(number: int, step: Step, root: str) -> Call:
         if action_effect is Effect.NONE:
             continue
         actions.append(action)
-        if action_effect.value > effect.value:
-            effect = action_effect
+        effect = max(effect, action_effect)
 
     failed = step.timed_out or any(action.went_wrong for action in step.actions)
     is_tool = all(map(_is_tool_call, step.actions))

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from data.record import Kind
 from judge.detector.calls import Call, name_words
-from judge.detector.words import code_words, is_name, path_words
+from judge.detector.words import KnownWords, code_words, is_name, path_words
 
 _LONG_RESULT = 8000  # characters; a longer one, such as that of `ls -R`, names too many files to point at any
 _MIN_WORD_LENGTH = 4  # shorter words recur by chance
@@ -16,6 +16,12 @@ _MIN_WORD_LENGTH = 4  # shorter words recur by chance
 
 def _plain_words(text: str) -> set[str]:
     return {word for word in name_words(text) if len(word) >= _MIN_WORD_LENGTH}
+
+
+def _shares_a_plain_word(subject: str, reasoning: str) -> bool:
+    lowered = reasoning.lower()
+    candidates = {word for word in _plain_words(subject) if word in lowered}  # much faster than splitting the reasoning
+    return bool(candidates and candidates & _plain_words(reasoning))
 
 
 def _sought_words(call: Call) -> set[bytes]:
@@ -68,7 +74,7 @@ class Leads:
             self._read(self._unread.pop())  # the latest text is the likeliest to name it
         return True
 
-    def lead_to(self, call: Call, known: set[bytes], reasoning: list[str]) -> bool:
+    def lead_to(self, call: Call, known: KnownWords, reasoning: list[str]) -> bool:
         """Return whether a lookup goes to a place that was named, or is about something that the run is about.
 
         `known` holds the run's words so far, and `reasoning` the agent's thoughts just before and after the lookup.
@@ -77,10 +83,9 @@ class Leads:
         if not paths:
             return True  # it looks around the working folder
         sought = _sought_words(call) - code_words(" ".join(paths))
-        if any(map(is_name, sought & known)):
-            return True
         stems = [path.rstrip("/").rpartition("/")[2].partition(".")[0] for path in paths]
         subject = " ".join(stems) + " " + b" ".join(sought).decode(errors="replace")
-        if _plain_words(subject) & _plain_words(" ".join(reasoning)):
+        if any(map(self._has_named, paths)) or _shares_a_plain_word(subject, " ".join(reasoning)):
             return True
-        return any(map(self._has_named, paths))
+        sought_names = set(filter(is_name, sought))
+        return known.new_among(sought_names) != sought_names

@@ -19,7 +19,7 @@ from judge.detector.code_uses import CodeUses
 from judge.detector.leads import Leads
 from judge.detector.queries import Queries
 from judge.detector.tool_uses import ToolUses
-from judge.detector.words import code_words, is_id, is_query, values
+from judge.detector.words import KnownWords, is_id, is_query, values
 from judge.verdicts import Category, Flag
 
 Happening = Call | Done | Said  # here a Done is a step that cannot be redundant, such as a turn without a call
@@ -133,7 +133,7 @@ def _unused_tool_lookups(happenings: Sequence[Happening], settled: Set[int], was
         shown = values(event.step.result or "")
         news = shown - known
         known |= news
-        if isinstance(event, Call) and event.effect.value > Effect.CHECK.value:
+        if isinstance(event, Call) and event.effect > Effect.CHECK:
             queries.forget()
         if not isinstance(event, Call) or not event.is_tool:
             continue
@@ -155,46 +155,56 @@ def _unused_tool_lookups(happenings: Sequence[Happening], settled: Set[int], was
                 yield flag
 
 
-def _unused_code_lookups(happenings: Sequence[Happening], settled: Set[int], wasted: Set[int]) -> Iterator[Flag]:
+def _unused_code_lookups(
+    happenings: Sequence[Happening], settled: Set[int], wasted: Set[int], only_detours: bool
+) -> Iterator[Flag]:
     steps = _as_steps(happenings)
     last_step = steps[-1].number
     uses = CodeUses(steps, wasted)
-    working_steps = [event.number for event in steps if event.number not in wasted and not event.step.rejected]
+    working_steps = [event.number for event in uses.working if not event.step.rejected]
     place_of_step = {number: place for place, number in enumerate(working_steps)}
-    known: set[bytes] = set()  # every word that the agent has seen or written so far
+    known = KnownWords()  # every word that the agent has seen or written so far
     leads = Leads()
-    calls = [event for event in steps if isinstance(event, Call) and not event.is_tool]
-    unjudged = {call.number for call in calls if _is_open_lookup(call, settled, last_step)}
+
+    def is_detour(call: Call, following: list[int]) -> bool:
+        if uses.is_edited(call) or uses.is_returned_to(call):
+            return False
+        if call.number == working_steps[0] and call.actions[0].kind is Kind.SEARCH:
+            return False  # it has to start somewhere
+        reasoning = [uses.steps[number].thought for number in (call.number, *following[:1])]
+        return not leads.lead_to(call, known, reasoning)
+
+    def suspicion_of(call: Call) -> Flag | None:
+        next_place = place_of_step[call.number] + 1
+        following = working_steps[next_place : next_place + _NEAR]
+        if only_detours and not is_detour(call, following):
+            return None
+        confidence = uses.confidence_unused(call, known, following)
+        if not confidence:
+            return None
+        return _unused_flag(call, confidence, confidence > _RULES_OUT and is_detour(call, following), last_step)
+
     for event in happenings:
-        if not unjudged:  # the later results need not be split into words
-            return
         if isinstance(event, Said):
-            known |= code_words(event.text)
+            known.note(event.text)
             leads.note(event.text)
             continue
-        known |= uses.thought_words[event.number]
+        known.note(event.step.thought)
         leads.note(event.step.thought)
-        shown = code_words(event.step.result or "")
-        news = shown - known
-        news -= uses.written[event.number]
-        if isinstance(event, Call) and event.number in unjudged:
-            unjudged.remove(event.number)
-            next_place = place_of_step[event.number] + 1
-            following = working_steps[next_place : next_place + _NEAR]
-            confidence = uses.confidence_unused(event, shown, news, following)
-            if confidence:
-                reasoning = [event.step.thought, *(uses.thoughts[number] for number in following[:1])]
-                is_first_look = next_place == 1 and event.actions[0].kind is Kind.SEARCH  # it has to start somewhere
-                is_detour = confidence > _RULES_OUT and not (is_first_look or leads.lead_to(event, known, reasoning))
-                yield _unused_flag(event, confidence, is_detour, last_step)
-        known |= news
-        known |= uses.written[event.number]
+        if isinstance(event, Call) and not event.is_tool and _is_open_lookup(event, settled, last_step):
+            flag = suspicion_of(event)
+            if flag:
+                yield flag
+        known.note(event.step.command)
+        known.note(event.step.result or "")
         leads.note(event.step.command)
         leads.note_result(event.step.result or "")
 
 
-def find_unused(happenings: Sequence[Happening], settled: Set[int], wasted: Set[int]) -> Iterator[Flag]:
-    """Yield a suspicion for each lookup that may be unused.
+def find_unused(
+    happenings: Sequence[Happening], settled: Set[int], wasted: Set[int], least: float = 0
+) -> Iterator[Flag]:
+    """Yield a suspicion for each lookup that may be unused. Those with a confidence under `least` may be left out.
 
     The `settled` steps have their verdict already. What the `wasted` ones among them do is not counted as a use.
     """
@@ -202,4 +212,5 @@ def find_unused(happenings: Sequence[Happening], settled: Set[int], wasted: Set[
     if any(lookup.is_tool for lookup in lookups):
         yield from _unused_tool_lookups(happenings, settled, wasted)
     if any(not lookup.is_tool for lookup in lookups):
-        yield from _unused_code_lookups(happenings, settled, wasted)
+        # Only a detour can be more than a weak suspicion. Few lookups are one, and following their words is slow.
+        yield from _unused_code_lookups(happenings, settled, wasted, only_detours=least > _RULES_OUT)

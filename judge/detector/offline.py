@@ -16,8 +16,8 @@ UNCERTAIN = (0.3, 0.75)  # `hybrid` asks an LLM about suspicions from the first 
 _WASTED = (Category.DUPLICATED, Category.ABNORMAL)  # what such a step does is not counted as a use of a lookup
 
 
-def suspicions(run: Run) -> list[Flag]:
-    """Return every suspicion, however weak, in the order of the steps. A step has at most one."""
+def suspicions(run: Run, least: float = 0) -> list[Flag]:
+    """Return every suspicion with a confidence of at least `least`, in the steps' order. A step has at most one."""
     happenings: list[Happening] = [
         call_of(event.number, event.step, run.root) if isinstance(event, Done) and is_candidate(event.step) else event
         for event in events(run)
@@ -27,12 +27,11 @@ def suspicions(run: Run) -> list[Flag]:
     wasted = {step for step, flag in repeats.flags.items() if flag.category in _WASTED}
 
     by_step = dict(repeats.flags)
-    for flag in find_unused(happenings, settled, wasted):
+    for flag in find_unused(happenings, settled, wasted, least):
         by_step[flag.step] = flag
-    return [by_step[step] for step in sorted(by_step)]
+    return [flag for _, flag in sorted(by_step.items()) if (flag.confidence or 0) >= least]
 
 
 def detect(run: Run) -> Judgement:
-    flags = [flag for flag in suspicions(run) if (flag.confidence or 0) >= FLAGGED]
     calls = sum(map(is_candidate, run.steps))
-    return Judgement(run.run_id, calls, flags)
+    return Judgement(run.run_id, calls, suspicions(run, FLAGGED))

@@ -162,10 +162,10 @@ class _RepeatFinder:
 
     def _judge(self, call: Call, earlier: Call | None, earlier_view: Call | None) -> None:
         """Apply the first rule that fits. `earlier` is the same call before, and `earlier_view` showed its lines."""
-        result_changed = earlier is not None and not _same_result(earlier, call)
-        if earlier and not result_changed and self.knowledge.holds(earlier) and not call.passing:
+        # Results are compared last, because that is slow.
+        if earlier and not call.passing and self.knowledge.holds(earlier) and _same_result(earlier, call):
             self._flag_exact_repeat(call, earlier)
-        elif earlier_view and not result_changed:
+        elif earlier_view and (earlier is None or _same_result(earlier, call)):
             reason = f"all these lines had been shown, as at step {earlier_view.number}, and the file had not changed"
             self._add(Flag(call.number, Category.DUPLICATED, 0.8, earlier_view.number, reason))
         elif call.failed:

@@ -52,7 +52,7 @@ class ToolUses:
                 continue
             passed = set() if number in wasted else values(event.step.arguments)
             _note_last_use(self.last_passed, passed, number)
-            if event.effect.value > Effect.CHECK.value:
+            if event.effect > Effect.CHECK:
                 next_change = set(name_words(event.step.tool)[1:])  # the first word is the verb
                 _note_last_use(self.last_changed, passed, number)
 

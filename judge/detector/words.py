@@ -60,6 +60,26 @@ def code_words(text: str) -> set[bytes]:
     return set(text.encode("utf-8", "replace").translate(_BREAKS).split())
 
 
+class KnownWords:
+    """The `code_words` of every text so far. Texts are split only when needed, since few lookups ask about them."""
+
+    def __init__(self) -> None:
+        self._unread: list[str] = []
+        self._words: set[bytes] = set()
+
+    def note(self, text: str) -> None:
+        self._unread.append(text)
+
+    def new_among(self, words: set[bytes]) -> set[bytes]:
+        """Return those of the words that no text so far has held."""
+        new_words = words - self._words
+        while new_words and self._unread:
+            text_words = code_words(self._unread.pop())
+            self._words |= text_words
+            new_words -= text_words
+        return new_words
+
+
 def path_words(text: str) -> set[bytes]:
     """Return the words that may name a file or a folder, such as `src/set-up.py`, without a sentence's full stop."""
     spaced = text.encode("utf-8", "replace").translate(_PATH_BREAKS) + b" "
