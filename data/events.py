@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from data.record import Action, Kind, Run, Step
 
+_NO_WORK = (Kind.THINK, Kind.SUBMIT)
+
 
 class Said(NamedTuple):
     """A message that is no part of a step."""
@@ -22,7 +24,7 @@ class Done(NamedTuple):
 
 def is_candidate(step: Step) -> bool:
     """Return whether the step can be judged redundant: an executed call that does more than think or submit."""
-    return step.is_call and not all(action.kind in (Kind.THINK, Kind.SUBMIT) for action in step.actions)
+    return step.is_call and not all(action.kind in _NO_WORK for action in step.actions)
 
 
 def events(run: Run) -> Iterator[Said | Done]:

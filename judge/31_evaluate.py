@@ -9,7 +9,6 @@ Stand-ins are steps whose right verdict is known, because they were planted in c
 
 import argparse
 import random
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from judge.evaluation.planting import PLANTERS, is_coding
 from judge.evaluation.scoring import Case
 from judge.evaluation.stand_ins import changes_state, planted_scores, unplanted_scores
 from judge.tables import COVERAGE, FLAGS, read_judgements
-from judge.verdicts import Category
+from judge.verdicts import Category, Judgement
 from metrics.resampling import CONFIDENCE, MIN_TASKS
 from trajlab.errors import NotEnoughData, UserError, not_enough, positive_int
 from trajlab.files import write_atomically
@@ -328,6 +327,10 @@ def log_stand_ins(job: Job, rows: list[Row], runs_used: int, runs_chosen: int) -
     )
 
 
+def unplanted_judgement(run: Run, _: None) -> Judgement:
+    return detect(run)
+
+
 def on_stand_ins(job: Job) -> None:
     store = Store(job.input(INDEX))
     run_ids = chosen_ids(job, store)
@@ -335,20 +338,23 @@ def on_stand_ins(job: Job) -> None:
         raise NotEnoughData(not_enough("a run whose log holds all its calls", "none"))
     groups = sampled_groups(job, store, run_ids)
 
-    judge = partial(job.map, detect, label="judging")
+    # The runs as they are go through the store's map, which keeps their verdicts. Plants are drawn anew each time.
+    sampled = dict.fromkeys(run.run_id for runs in groups.values() for run in runs)
+    judgements = store.map_pairs(unplanted_judgement, sampled, workers=job.args.workers, label="judging")
+    judgement_of = {judgement.run_id: judgement for judgement in judgements}
+
     rows = []
     for group, runs in sorted(groups.items()):
         runs.sort(key=lambda run: run.run_id)
         gradings = [store.grading(run.run_id) if changes_state(run) else Grading() for run in runs]
-        group_rows = list(planted_scores(runs, job.args.plants, job.args.seed, judge))
-        group_rows += unplanted_scores(runs, gradings, judge)
+        group_rows = list(planted_scores(runs, job.args.plants, job.args.seed))
+        group_rows += unplanted_scores(runs, gradings, lambda runs: [judgement_of[run.run_id] for run in runs])
         rows += [{"domain": group, **row} for row in group_rows]
     if not rows:
         raise NotEnoughData(not_enough("a run of ordinary size with a tool call", "none"))
 
     job.write_table("detector_stand_ins.csv", rows)
-    runs_used = sum(len(runs) for runs in groups.values())
-    log_stand_ins(job, rows, runs_used, len(run_ids))
+    log_stand_ins(job, rows, len(sampled), len(run_ids))
 
 
 def run(job: Job) -> None:

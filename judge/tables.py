@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from judge.verdicts import Category, Flag, Judgement
@@ -18,7 +17,8 @@ _COVERAGE_COLUMNS = ("run_id", "judge", "calls", "flagged", "unjudged", "unjudge
 def _flag_rows(judged: Sequence[tuple[str, Judgement]]) -> Iterator[dict[str, Any]]:
     for judge, judgement in judged:
         for flag in judgement.flags:
-            yield {"run_id": judgement.run_id, "judge": judge, **asdict(flag)}
+            fields = {name: getattr(flag, name) for name in Flag.__slots__}  # `asdict` would copy each of them
+            yield {"run_id": judgement.run_id, "judge": judge, **fields}
 
 
 def _coverage_rows(judged: Sequence[tuple[str, Judgement]]) -> Iterator[dict[str, Any]]:

@@ -26,6 +26,8 @@ _FILE_NAME = re.compile(r"\w\.\w+$")  # a name with a suffix is taken as a file'
 _GREP_WITHOUT_LINES = re.compile(r"-\w*[lcq]\w*")  # -l, -c and -q print names, counts or nothing
 _GREP_WITH_NUMBERS = re.compile(r"-[A-Za-z]*n[A-Za-z]*|--line-number")
 
+_LOOKING = (Kind.VIEW, Kind.SEARCH)
+_COMPARING = frozenset({"git", "diff", "cmp"})  # these show another revision, or only the differences
 _NUMBERING = EDITORS | WINDOW_TOOLS | {"nl", "Read"}
 _WHOLE_FILE = frozenset({"cat", "less", "more", "nl", "bat"})
 _SLICING = frozenset({"head", "tail", "sed", "awk"})
@@ -161,15 +163,24 @@ def _viewed(action: Action, step: Step, alone: bool) -> Ranges:
     return _counted(action, step, text)
 
 
+def _has_shown_output(action: Action) -> bool:
+    return action.kind in _LOOKING and action.status is Status.OK and ">" not in action.args
+
+
+def viewed_files(action: Action) -> list[str]:
+    """Return the files that a view showed, each once. That is much faster than finding their lines."""
+    if not _has_shown_output(action) or action.command in _COMPARING:
+        return []
+    return [path for path in dict.fromkeys(action.paths) if "*" not in path]
+
+
 def shown_by(action: Action, step: Step) -> Spans:
     """Return the files that the action showed, with their lines. A file has no ranges if its lines cannot be told."""
-    if action.status is not Status.OK or action.kind not in (Kind.VIEW, Kind.SEARCH) or ">" in action.args:
+    if not _has_shown_output(action):
         return {}
     others_print = any(other is not action and _prints(other) for other in step.actions)
     alone = len(action.paths) == 1 and not others_print  # the step's whole output then comes from this one file
     if action.kind is Kind.SEARCH:
         return _searched(action, step, alone)
-    if action.command in ("git", "diff", "cmp"):  # these show another revision, or only the differences
-        return {}
-    lines = _viewed(action, step, alone)
-    return {path: lines for path in action.paths if "*" not in path}
+    files = viewed_files(action)
+    return dict.fromkeys(files, _viewed(action, step, alone)) if files else {}

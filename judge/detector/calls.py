@@ -24,6 +24,9 @@ class Effect(IntEnum):
     UNKNOWN = auto()  # a script, an install, a change of git's state, or a tool whose name says nothing
 
 
+_WITHOUT_EFFECT = (Kind.THINK, Kind.SUBMIT)
+_LOOKING = (Kind.VIEW, Kind.SEARCH)
+
 # The effect of a tool that trajlab has no rule for is guessed from the first of these everyday verbs in its name.
 _READS = frozenset(
     """get list search find read fetch lookup look query view show describe retrieve check count inspect browse grep
@@ -72,19 +75,20 @@ _ERROR_REPLY = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-# The words of a passing fault, which is one that may be gone when the call is tried again.
-_PASSING = re.compile(
-    r"""
-      timed?[ -]?out | temporar | try\ again | retry                      # Request timed out
-    | rate.?limit | too\ many\ requests | unavailable | overloaded | throttl  # Rate limit exceeded
-    | connection\ ?(?:reset|refused|aborted|closed|error|lost|failed)     # Connection reset by peer
-    | network\ (?:error|is\ unreach) | bad\ gateway | internal\ (?:server\ )?error
-    | econn | eai_again | deadline\ exceeded | is\ locked | \bbusy\b | broken\ pipe
-    | (?:http|status|code|error)\W{0,4}(?:429|50[0234])\b                 # status: 503
-    """,
-    re.VERBOSE,  # it is given lower-case text, which is searched much faster than with re.IGNORECASE
-)
-_SHORT_REPLY = 300  # the two patterns above read this many characters of a result's start and of its end
+# The words of a passing fault, which is one that may be gone when the call is tried again, in lower case.
+# Patterns that each open with a fixed word are searched several times faster than one pattern of them all.
+_PASSING = [
+    re.compile(pattern)
+    for pattern in (
+        *(r"timed?[ -]?out", "temporar", "try again", "retry", "deadline exceeded"),
+        *(r"rate.?limit", "too many requests", "unavailable", "overloaded", "throttl"),
+        r"connection ?(?:reset|refused|aborted|closed|error|lost|failed)",
+        *(r"network (?:error|is unreach)", "bad gateway", r"internal (?:server )?error"),
+        *("econn", "eai_again", "is locked", r"busy\b(?<!\wbusy)", "broken pipe"),
+        *(label + r"\W{0,4}(?:429|50[0234])\b" for label in ("http", "status", "code", "error")),  # status: 503
+    )
+]
+_SHORT_REPLY = 300  # the patterns above read this many characters of a result's start or of its end
 
 
 def name_words(tool: str) -> list[str]:
@@ -113,11 +117,11 @@ def _effect_by_name(tool: str) -> Effect:
 
 
 def effect_of(action: Action) -> Effect:
-    if action.status is Status.SKIPPED or action.kind in (Kind.THINK, Kind.SUBMIT):
+    if action.status is Status.SKIPPED or action.kind in _WITHOUT_EFFECT:
         return Effect.NONE
     if ">" in action.args:  # it saves its output
         return Effect.UNKNOWN
-    if action.kind in (Kind.VIEW, Kind.SEARCH):
+    if action.kind in _LOOKING:
         return Effect.LOOKUP
     if action.kind is Kind.EDIT:
         return Effect.EDIT if action.paths and action.command != "git" else Effect.UNKNOWN
@@ -148,9 +152,10 @@ class Call:
     passing: bool  # whether its result reads like a passing fault, such as a timeout
 
 
-@lru_cache(maxsize=16_384)  # the pattern is slow, and stage 31 judges many copies of each run
+@lru_cache(maxsize=16_384)  # short results recur, and stage 31 judges many copies of each run
 def _reads_like_passing_fault(end_of_result: str) -> bool:
-    return bool(_PASSING.search(end_of_result.lower()))
+    lowered = end_of_result.lower()
+    return any(pattern.search(lowered) for pattern in _PASSING)
 
 
 def _tool_key(step: Step) -> Hashable:
@@ -168,7 +173,7 @@ def _command_key(step: Step, root: str) -> Hashable:
     return tuple(
         (identity(action, step, root), action.cwd if action.kind is Kind.RUN else "")
         for action in step.actions
-        if action.kind is not Kind.HOUSEKEEPING or action.command not in _SILENT
+        if action.command not in _SILENT or action.kind is not Kind.HOUSEKEEPING
     )
 
 
@@ -191,7 +196,8 @@ def call_of(number: int, step: Step, root: str) -> Call:
         if action_effect is Effect.NONE:
             continue
         actions.append(action)
-        effect = max(effect, action_effect)
+        if action_effect > effect:
+            effect = action_effect
 
     failed = step.timed_out or any(action.went_wrong for action in step.actions)
     is_tool = all(map(_is_tool_call, step.actions))

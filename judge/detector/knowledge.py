@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from data.context.shown_lines import shown_by
+from data.context.shown_lines import shown_by, viewed_files
 from data.record import Kind
 from data.spans import Ranges, merge
 from judge.detector.calls import Call, Effect
@@ -33,6 +33,12 @@ def _is_numbered(call: Call) -> bool:
     return _has_line_numbers(call.result[:_NUMBERING_SAMPLE])
 
 
+def _shown_ranges(view: Call) -> Ranges:
+    """Return the lines that a view of one file showed."""
+    (ranges,) = shown_by(view.actions[0], view.step).values()
+    return ranges
+
+
 def _covers(views: list[_View], ranges: Ranges) -> bool:
     """Return whether the views together showed every line number in `ranges`."""
     seen = merge(span for view_ranges, _ in views for span in view_ranges)
@@ -56,6 +62,7 @@ def _latest_view_of(views: list[_View], line_number: int) -> Call:
 class _FileViews:
     """What has been shown of one file since it last changed."""
 
+    first: Call  # its lines are worked out only if another view follows
     views: list[_View] = field(default_factory=list)
     lines: set[str] = field(default_factory=set)  # filled only when needed, since most files are viewed once
     indexed: int = 0  # how many of the views have their text in `lines`
@@ -69,7 +76,9 @@ class _FileViews:
     def earlier_view(self, call: Call, ranges: Ranges) -> Call | None:
         """Return an earlier view of these lines, if both their numbers and their text have all been shown."""
         views = self.views[-_MAX_VIEWS:]
-        if views and _is_numbered(call):  # line numbers are news to an agent that has seen the text without them
+        if not _covers(views, ranges):  # most views show new lines, and this is the quickest check
+            return None
+        if _is_numbered(call):  # line numbers are news to an agent that has seen the text without them
             views = [(view_ranges, view) for view_ranges, view in views if _is_numbered(view)]
         if not views or not _covers(views, ranges):
             return None
@@ -144,11 +153,16 @@ class Knowledge:
             return None
         if len(call.actions) != 1 or call.actions[0].kind is not Kind.VIEW:
             return None
-        ranges_by_path = shown_by(call.actions[0], call.step)
-        if len(ranges_by_path) != 1:
+        files = viewed_files(call.actions[0])
+        if len(files) != 1:
             return None
-        path, ranges = next(iter(ranges_by_path.items()))
-        file_views = self.reads.setdefault(path, _FileViews())
+        file_views = self.reads.get(files[0])
+        if file_views is None:
+            self.reads[files[0]] = _FileViews(call)
+            return None
+        if not file_views.views:
+            file_views.views.append((_shown_ranges(file_views.first), file_views.first))
+        ranges = _shown_ranges(call)
         earlier = file_views.earlier_view(call, ranges)
         if earlier is None:
             file_views.views.append((ranges, call))

@@ -11,6 +11,7 @@ from judge.detector.calls import Call, name_words
 from judge.detector.words import KnownWords, code_words, is_name, path_words
 
 _LONG_RESULT = 8000  # characters; a longer one, such as that of `ls -R`, names too many files to point at any
+_MAX_UNREAD = 500  # texts that are searched for a name; a limit keeps the time linear in the steps
 _MIN_WORD_LENGTH = 4  # shorter words recur by chance
 
 
@@ -68,11 +69,18 @@ class Leads:
 
     def _has_named(self, path: str) -> bool:
         parts = [part for part in path.encode("utf-8", "replace").split(b"/") if b"*" not in part and part.strip(b".")]
-        while not self._has_read(parts):
-            if not self._unread:
-                return False
-            self._read(self._unread.pop())  # the latest text is the likeliest to name it
-        return True
+        while len(self._unread) > _MAX_UNREAD:
+            self._read(self._unread.pop())
+        if self._has_read(parts):
+            return True
+        # Searching a text is much faster than splitting it, and the latest text is the likeliest to name the path.
+        name = parts[-1].decode()
+        for place in reversed(range(len(self._unread))):
+            if name in self._unread[place]:
+                self._read(self._unread.pop(place))
+                if self._has_read(parts):
+                    return True
+        return False
 
     def lead_to(self, call: Call, known: KnownWords, reasoning: list[str]) -> bool:
         """Return whether a lookup goes to a place that was named, or is about something that the run is about.

@@ -157,7 +157,8 @@ class _RepeatFinder:
 
     def _note_changes(self, call: Call) -> None:
         self.knowledge.note(call)
-        if any(action.kind is Kind.EDIT and not action.went_wrong for action in call.actions):
+        may_edit = call.effect > Effect.CHECK
+        if may_edit and any(action.kind is Kind.EDIT and not action.went_wrong for action in call.actions):
             self.last_edit = call.number
 
     def _judge(self, call: Call, earlier: Call | None, earlier_view: Call | None) -> None:

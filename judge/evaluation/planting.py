@@ -32,6 +32,7 @@ _FAULTS = (
     "Resource temporarily unavailable",
     "Error: I/O failure on the backend",
 )
+_CODING_KINDS = (Kind.VIEW, Kind.EDIT)
 _SHELL_CHANGES = ("sed -i 's/ *$//' {}", "pip install -e .", "git stash", "git checkout main", "./scripts/regenerate")
 
 
@@ -68,7 +69,7 @@ class Ground:
 
 
 def is_coding(run: Run) -> bool:
-    return any(action.kind in (Kind.VIEW, Kind.EDIT) for step in run.steps for action in step.actions)
+    return any(action.kind in _CODING_KINDS for step in run.steps for action in step.actions)
 
 
 def is_lookup(step: Step) -> bool:
