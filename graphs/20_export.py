@@ -22,7 +22,18 @@ from data.loading.inputs import given_inputs
 from data.record import Run
 from data.store import INDEX, Store
 from graphs.drawing.svg import Style
-from graphs.graph_files import Row, body_of, owner_of, set_aside, status_of, take_back, write_files
+from graphs.graph_files import (
+    Body,
+    Row,
+    body_of,
+    compressed_body_of,
+    decompressed,
+    owner_of,
+    set_aside,
+    status_of,
+    take_back,
+    write_files,
+)
 from trajlab.errors import NotEnoughData, UserError, is_disk_full, not_enough, positive_int
 from trajlab.input_arguments import add_trajs_arguments
 from trajlab.job import Job
@@ -53,13 +64,21 @@ def style_of(args: argparse.Namespace) -> Style | None:
     return Style(args.columns) if args.format == "svg" else None
 
 
-def export(run: Run, target: tuple[Row, list[Path]], style: Style | None, synthetic: bool) -> dict[str, Any]:
+def write_graph(body: Body, target: tuple[Row, list[Path]], style: Style | None, synthetic: bool) -> dict[str, Any]:
     """Write a run's graph, and return its size. `target` holds the run's row of runs.csv and the files to write."""
     row, files = target
-    body = body_of(run, style)
     for file in files:
         write_files(file, body, row, style, synthetic)
-    return {"run_id": run.run_id, "nodes": body.nodes, "edges": body.edges}
+    return {"run_id": row["run_id"], "nodes": body.nodes, "edges": body.edges}
+
+
+def export(run: Run, target: tuple[Row, list[Path]], style: Style | None, synthetic: bool) -> dict[str, Any]:
+    """Build and write one run's graph. The stage does the two apart, so that what it built is kept for next time."""
+    return write_graph(body_of(run, style), target, style, synthetic)
+
+
+def built_graph(run: Run, style: Style | None) -> tuple[str, Body]:
+    return run.run_id, compressed_body_of(run, style)
 
 
 @contextmanager
@@ -204,10 +223,11 @@ def run(job: Job) -> None:
 
     style = style_of(args)
     synthetic = job.manifest.synthetic
-    with writing():
-        graphs = list(store.map_pairs(export, targets, style, synthetic, workers=args.workers, label="graphs"))
-    for graph in graphs:
-        graph["file"] = FOLDER + names[graph["run_id"]]
+    graphs = []
+    for run_id, body in store.map(job, built_graph, style, label="graphs"):
+        with writing():
+            size = write_graph(decompressed(body), targets[run_id], style, synthetic)
+        graphs.append({**size, "file": FOLDER + names[run_id]})
     job.write_table("graphs.csv", graphs)
 
     job.log.say(

@@ -8,12 +8,13 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from data.files.compression import zstd
 from data.record import Run
 from graphs.builder import build_graph
 from graphs.drawing.svg import Drawing, Style, draw, figure
@@ -24,6 +25,7 @@ from trajlab.text import count
 Row = Mapping[str, Any]  # a row of runs.csv
 
 _RUN_ID_FIELD = re.compile(rb'"run_id": "([\w.-]+)"')
+_FAST_COMPRESSION = -1  # a level of Zstandard
 _HEAD_BYTES = 400  # A graph file's run id lies within this many bytes of its start.
 
 
@@ -52,6 +54,16 @@ def body_of(run: Run, style: Style | None) -> Body:
     data = nodes_and_edges(build_graph(run))
     drawing = draw(build_graph(run, "folded"), style) if style else None
     return Body(len(data["nodes"]), len(data["edges"]), orjson.dumps(data, option=orjson.OPT_INDENT_2), drawing)
+
+
+def compressed_body_of(run: Run, style: Style | None) -> Body:
+    """Return the run's body with its JSON compressed to about a sixth, since it repeats the run's text."""
+    body = body_of(run, style)
+    return replace(body, json=zstd.compress(body.json, _FAST_COMPRESSION))
+
+
+def decompressed(body: Body) -> Body:
+    return replace(body, json=zstd.decompress(body.json))
 
 
 def set_aside(folder: Path, style: Style | None, run: Run) -> Path:
