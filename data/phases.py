@@ -14,6 +14,10 @@ class Phase(StrEnum):
     GENERAL = "general"  # everything else
 
 
+_RUNNING = (Kind.TEST, Kind.RUN, Kind.BUILD)
+_LOOKING = (Kind.SEARCH, Kind.VIEW)
+
+
 def _only_tests(action: Action, scratch: Set[str]) -> bool:
     """Return whether the action touches files, and all of them are tests, temporary files or scratch files."""
     if not action.paths:
@@ -71,9 +75,9 @@ def phases(steps: Sequence[Step], scratch: Set[str] = frozenset()) -> list[list[
         for action in step.actions:
             if _is_no_program(action):
                 phase = Phase.GENERAL
-            elif action.kind in (Kind.TEST, Kind.RUN, Kind.BUILD):
+            elif action.kind in _RUNNING:
                 phase = testing
-            elif action.kind in (Kind.SEARCH, Kind.VIEW):
+            elif action.kind in _LOOKING:
                 phase = testing if _only_tests(action, scratch) else Phase.LOCALIZATION
             elif action.kind is not Kind.EDIT:
                 phase = Phase.GENERAL

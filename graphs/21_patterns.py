@@ -26,7 +26,7 @@ from graphs.drawing.phase_flow import draw
 from graphs.process import MAX_CYCLES, METRICS, process_metrics
 from metrics.contrasts import contrast
 from metrics.enough import MIN_TASKS_PER_OUTCOME, count_tasks
-from metrics.resampling import ALPHA, CONFIDENCE, MIN_TASKS, holm
+from metrics.resampling import ALPHA, CONFIDENCE, MIN_TASKS, holm, task_codes
 from trajlab.errors import NotEnoughData, not_enough
 from trajlab.job import Job
 from trajlab.lazy import np, pd
@@ -132,11 +132,11 @@ def as_measures(runs: pd.DataFrame) -> pd.DataFrame:
 
     An anti-pattern is compared by whether a run shows it at all, and a run without loops has no loop length.
     """
-    values = runs[list(MEASURES)].astype(float)
+    values = {name: runs[name].to_numpy(float) for name in MEASURES}
     for name in ANTI_PATTERNS:
-        values[name] = (runs[name] > 0).astype(float)
-    values["avg_loop_length"] = values["avg_loop_length"].where(runs["loop_count"] > 0)
-    return values
+        values[name] = (values[name] > 0).astype(float)
+    values["avg_loop_length"] = np.where(values["loop_count"] > 0, values["avg_loop_length"], np.nan)
+    return pd.DataFrame(values, index=runs.index)
 
 
 def lack_of_tasks(runs: pd.DataFrame) -> str:
@@ -153,16 +153,18 @@ def contrast_row(runs: pd.DataFrame, values: pd.Series[float]) -> dict[str, Any]
 
     The p-values are not corrected yet. `compare_outcomes` does that once it has them all.
     """
-    is_resolved = runs["resolved"] == 1
+    is_resolved = runs["resolved"].to_numpy() == 1
+    numbers = values.to_numpy()
+    steps = runs["total_steps"].to_numpy()
     row: dict[str, Any] = {
         "n_resolved": is_resolved.sum(),
         "n_unresolved": (~is_resolved).sum(),
-        "resolved_mean": values[is_resolved].mean(),
-        "unresolved_mean": values[~is_resolved].mean(),
+        "resolved_mean": numbers[is_resolved].mean(),
+        "unresolved_mean": numbers[~is_resolved].mean(),
     }
-    lengths = np.column_stack([runs["total_steps"], np.log(runs["total_steps"])])
+    lengths = np.column_stack([steps, np.log(steps)])
     for prefix, covariates in (("", None), ("adjusted_", lengths)):
-        estimate = contrast(values, is_resolved, runs["task_key"], covariates)
+        estimate = contrast(numbers, is_resolved, runs["task_key"], covariates)
         row[f"{prefix}difference"] = estimate.difference[0]
         row[f"{prefix}ci_low"] = estimate.low[0]
         row[f"{prefix}ci_high"] = estimate.high[0]
@@ -183,8 +185,10 @@ def compare_outcomes(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         # Where every step is one action, the edges only repeat the steps, and one finding must not count twice.
         if (graded["temporal_edge_count"] == graded["total_steps"] - 1).all():
             del values["temporal_edge_count"]
+        # Every measure groups the runs by task, which is much faster with numbers than with names.
+        outcomes = graded[["resolved", "total_steps"]].assign(task_key=task_codes(graded["task_key"]))
         for name in values:
-            measured = graded[values[name].notna()]
+            measured = outcomes[values[name].notna()]
             if not lack_of_tasks(measured):
                 rows.append({"agent_system": system, "measure": name, **contrast_row(measured, values[name].dropna())})
     contrasts = pd.DataFrame(rows, columns=CONTRAST_COLUMNS)
@@ -402,7 +406,8 @@ def run(job: Job) -> None:
     rows: list[dict[str, Any]] = []
     marks: list[Mark] = []
     flows: dict[str, Any] = {}  # for each system, the sum of its runs' `progress`
-    for row, shares, run_marks in store.map(job, measure_and_mark, job.args.plan, label="patterns"):
+    # No measure reads a result or a message. For one that does, leave out `text=False`.
+    for row, shares, run_marks in store.map(job, measure_and_mark, job.args.plan, label="patterns", text=False):
         rows.append(row)
         marks += run_marks
         system = row["agent_system"]

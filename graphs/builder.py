@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from data.actions.identity import identity
 from data.phases import Phase, phases, scratch_files
@@ -49,8 +49,7 @@ class Node:
         return list(dict.fromkeys(visit.step for visit in self.visits))
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
+class Move(NamedTuple):
     """The passage from one action to the next, which the export calls an `exec` edge."""
 
     source: int

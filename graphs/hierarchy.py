@@ -10,6 +10,8 @@ from data.actions.editors import EDITORS
 from data.record import Action, Kind, Status
 
 _LAST_LINE = 2**40  # stands for the end of a file, whose length no log gives
+_LOOKING = (Kind.VIEW, Kind.SEARCH)
+_NOT_FAILED = (Status.OK, Status.UNKNOWN)
 _LISTERS = EDITORS | {"ls", "tree", "dir", "LS", "list", "list_dir", "list_directory", "list_files", "directory_tree"}
 # This finds a wildcard or a file's extension, as in `src/*` or `a.py`.
 _FILE_OR_PATTERN = re.compile(r"\*|\w\.[A-Za-z]\w{0,4}$")
@@ -68,8 +70,10 @@ def _line_in_words(line: int) -> str:
 
 def places_of(action: Action) -> list[Place]:
     """Return what a view or a folder's listing showed. Other actions, and those that failed, show nothing."""
-    is_listing = action.kind is Kind.SEARCH and action.command in _LISTERS
-    if not (is_listing or action.kind is Kind.VIEW) or action.status not in (Status.OK, Status.UNKNOWN):
+    if action.kind not in _LOOKING or action.status not in _NOT_FAILED:
+        return []
+    is_listing = action.kind is Kind.SEARCH
+    if is_listing and action.command not in _LISTERS:
         return []
     if is_listing:  # `ls a.py` shows nothing of the file
         return [Place(path) for path in action.paths if not _FILE_OR_PATTERN.search(path)]

@@ -1,11 +1,12 @@
 """The process metrics of a run's graph."""
 
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from data.phases import Phase
 from data.record import Kind, Status
 from graphs.builder import Graph, Visit
+from graphs.cycles import count_cycles
 from graphs.hierarchy import places_of
 
 MAX_CYCLES = 1000  # Counting stops here, because the number of cycles can grow exponentially.
@@ -39,10 +40,7 @@ def loop_lengths(walk: list[Visit]) -> list[int]:
 
 
 def _simple_cycles(walk: list[Visit]) -> int:
-    import networkx as nx
-
-    moves: nx.DiGraph[int] = nx.DiGraph((before.node, visit.node) for before, visit in pairwise(walk))
-    return sum(1 for _ in islice(nx.simple_cycles(moves), MAX_CYCLES))
+    return count_cycles(pairwise(visit.node for visit in walk), MAX_CYCLES)
 
 
 def _breadth(graph: Graph, walk: list[Visit]) -> int:

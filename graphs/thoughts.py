@@ -9,7 +9,7 @@ from data.record import Kind, Run, Status, Step
 _SINGLE_QUOTED = re.compile(
     r"""
     ' (?<!\w')                              # a quote that does not follow a letter
-    (?: [^'\n] | (?<=\w)'(?=\w) )*+         # the rest of the line, with apostrophes inside words
+    (?: [^'\n]++ | (?<=\w)'(?=\w) )*+       # the rest of the line, with apostrophes inside words
     ' (?!\w)                                # a quote that no letter follows
     """,
     re.VERBOSE,

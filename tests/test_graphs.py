@@ -12,6 +12,7 @@ import pytest
 from graphs import phase_strings
 from graphs.anti_patterns import ANTI_PATTERNS, anti_pattern_marks, anti_patterns
 from graphs.builder import build_graph
+from graphs.cycles import count_cycles
 from graphs.drawing.layout import NODE_WIDTH, lay_out
 from graphs.node_link import nodes_and_edges
 from graphs.process import MAX_CYCLES, process_metrics
@@ -192,6 +193,15 @@ def test_loops():
     assert [found[name] for name in names] == [2, 7, 3, 2, 6, 1]
     chance = random.Random(0)
     assert metrics(*(f"cat f{chance.randrange(60)}" for _ in range(5000)))["simple_cycle_count"] == MAX_CYCLES
+
+
+def test_cycles_are_counted_as_networkx_counts_them():
+    chance = random.Random(0)
+    for _ in range(300):
+        nodes = chance.randint(1, 12)
+        edges = list(pairwise(chance.randrange(nodes) for _ in range(chance.randint(2, 30))))
+        cycles = len(list(nx.simple_cycles(nx.DiGraph(edges))))
+        assert (count_cycles(edges, 10**6), count_cycles(edges, 7)) == (cycles, min(cycles, 7)), edges
 
 
 def test_structure():
