@@ -115,7 +115,10 @@ def caveats(runs: Iterable[Mapping[Any, Any]]) -> dict[str, list[str]]:
 
 
 def log_caveats(log: Log, runs: pd.DataFrame | Iterable[Mapping[Any, Any]]) -> None:
-    rows: Any = runs.to_dict("records") if hasattr(runs, "to_dict") else runs
+    rows: Any = runs
+    if hasattr(runs, "to_dict"):  # `to_dict` is slow, and would hold every row at once.
+        columns = {name: cells.tolist() for name, cells in rows.items()}
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     if by_system := caveats(rows):
         log.heading("Caveats")
         log.bullets(f"{system}: {'; '.join(notes)}." for system, notes in by_system.items())

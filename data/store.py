@@ -251,13 +251,15 @@ class Store:
         label: str,
         shared: Sequence[Any] = (),
         values: Mapping[str, Any] | None = None,
+        text: bool = True,
     ) -> Iterator[Result]:
         """Yield `function(run, grading, *shared)` for every run. Features, detectors and judges must not use this.
 
-        With `values`, it is `function(run, grading, values.get(run_id), *shared)`.
+        With `values`, it is `function(run, grading, values.get(run_id), *shared)`. `text` is as in `map`.
         """
         listed = list(self.listed.values())
-        return self._map(function, listed, (*_RUN_COLUMNS, "grading"), values, shared, job.args.workers, label)
+        columns = _RUN_COLUMNS if text else _COLUMNS_WITHOUT_TEXT
+        return self._map(function, listed, (*columns, "grading"), values, shared, job.args.workers, label)
 
     def map(
         self,

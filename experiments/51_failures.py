@@ -245,7 +245,7 @@ def log_disagreements(job: Job, disagreeing: list[Row]) -> None:
 
 def run(job: Job) -> None:
     store = Store(job.input(INDEX))
-    rows = list(store.map_graded(job, examine, label="failures"))
+    rows = list(store.map_graded(job, examine, label="failures", text=False))
     failures = [row for row in rows if "kind" in row]
     disagreeing = [row for row in rows if row["disagreement"]]
 

@@ -172,7 +172,8 @@ def run(job: Job) -> None:
     runs = read_rows(job.input("runs.csv"))
     runs_per_task = Counter((row["agent_system"], row["task_key"]) for row in runs)
     repeated = {key for key, number in runs_per_task.items() if number > 1}
-    described = store.map(job, attempt_of, repeated, label="attempts", only_full=False)
+    is_repeated = {row["run_id"]: (row["agent_system"], row["task_key"]) in repeated for row in runs}
+    described = store.map_pairs(attempt_of, is_repeated, workers=job.args.workers, label="attempts")
     attempts = {attempt.run_id: attempt for attempt in described}
     tasks: dict[tuple[str, str], Task] = {key: [] for key in sorted(runs_per_task)}
     for attempt in sorted(attempts.values(), key=lambda attempt: attempt.number):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from functools import cache
 from typing import Any
 
 import orjson
@@ -77,15 +78,16 @@ def has_verdict(judgement: Judgement) -> bool:
     return not judgement.unjudged or len(judgement.unjudged) < judgement.calls
 
 
+@cache  # Every run's row then shares one copy of each name.
 def column(line: str, unit: str) -> str:
     """Return the name of a column of waste_by_run.csv, such as `redundant_tokens`."""
     return f"{SHORT_NAMES.get(line, line)}_{unit}"
 
 
 def steps_by_line(run: Run, judgement: Judgement) -> dict[str, list[int]]:
-    steps = {}
-    for line in LINES:
-        steps[line] = [flag.step for flag in judgement.flags if flag.category == line]
+    steps: dict[str, list[int]] = {line: [] for line in LINES}
+    for flag in judgement.flags:
+        steps[flag.category].append(flag.step)
     steps[REDUNDANT] = [flag.step for flag in judgement.flags]
     steps[SURE_WASTE] = [flag.step for flag in judgement.flags if is_sure(flag)]
     steps[POSSIBLE_WASTE] = [flag.step for flag in judgement.flags if not is_sure(flag)]
@@ -107,7 +109,7 @@ def waste_of(run: Run, judgement: Judgement) -> dict[str, Any]:
     row: dict[str, Any] = {"run_id": run.run_id, "agent_system": run.agent_system, "task_key": run.task_key}
     for line, steps in steps_by_line(run, judgement).items():
         for unit, amounts in amounts_by_unit.items():
-            row[column(line, unit)] = None if amounts is None else round(sum(amounts[step] for step in steps), 8)
+            row[column(line, unit)] = None if amounts is None else round(sum([amounts[step] for step in steps]), 8)
     row["dropped_turns"] = run.dropped_turns
     row["tokens_estimated"] = costs.tokens_estimated
     row["cost_estimated"] = costs.cost_estimated
@@ -127,6 +129,10 @@ def rows_of_system(system: str, system_runs: pd.DataFrame, seed: int) -> list[di
     resampled_matrix = bootstrap(lambda weights: weights @ task_matrix, len(task_sums), seed)
     resampled_sums = dict(zip(task_sums.columns, resampled_matrix.T, strict=True))
     has_intervals = not too_few_tasks(system_runs["task_key"])
+    runs_with_cost = system_runs["total_cost"].count()
+    tokens_estimated = bool(system_runs["tokens_estimated"].any())
+    cost_estimated = bool(system_runs["cost_estimated"].any())
+    totals = {name: sums.sum() for name, sums in task_sums.items()}
 
     rows = []
     for line in LINES:
@@ -134,7 +140,7 @@ def rows_of_system(system: str, system_runs: pd.DataFrame, seed: int) -> list[di
             "agent_system": system,
             "category": line,
             "runs": len(system_runs),
-            "runs_with_cost": system_runs["total_cost"].count(),
+            "runs_with_cost": runs_with_cost,
         }
         for unit in UNITS:
             part = column(line, unit)
@@ -142,11 +148,11 @@ def rows_of_system(system: str, system_runs: pd.DataFrame, seed: int) -> list[di
             resampled_shares = ratio(resampled_sums[part], resampled_sums[whole])
             low, high = interval(resampled_shares) if has_intervals else (np.nan, np.nan)
             row[unit] = system_runs[part].sum(min_count=1)
-            row[f"{unit}_share"] = float(ratio(task_sums[part].sum(), task_sums[whole].sum()))
+            row[f"{unit}_share"] = float(ratio(totals[part], totals[whole]))
             row[f"{unit}_low"] = low
             row[f"{unit}_high"] = high
-        row["tokens_estimated"] = bool(system_runs["tokens_estimated"].any())
-        row["cost_estimated"] = bool(system_runs["cost_estimated"].any())
+        row["tokens_estimated"] = tokens_estimated
+        row["cost_estimated"] = cost_estimated
         rows.append(row)
     return rows
 

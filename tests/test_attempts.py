@@ -50,7 +50,7 @@ def out(tmp_path_factory):
 
 
 def described(run):
-    return attempt_of(run, {(run.agent_system, run.task_key)})
+    return attempt_of(run, is_repeated=True)
 
 
 def agreements_of(*runs):

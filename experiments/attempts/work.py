@@ -167,8 +167,8 @@ def _last_check(run: Run) -> int:
     return 0
 
 
-def attempt_of(run: Run, repeated: set[tuple[str, str]]) -> Attempt:
-    """Describe a run. Its work is read only if its system and task are in `repeated`, since no other is compared."""
+def attempt_of(run: Run, is_repeated: bool) -> Attempt:
+    """Describe a run. Its work is read only if its system tried the task again, since no other is compared."""
     return Attempt(
         run_id=run.run_id,
         agent_system=run.agent_system,
@@ -180,5 +180,5 @@ def attempt_of(run: Run, repeated: set[tuple[str, str]]) -> Attempt:
         unfinished=_why_unfinished(run),
         last_check=_last_check(run),
         patch=run.patch,
-        work=work_of(run) if (run.agent_system, run.task_key) in repeated else Work(),
+        work=work_of(run) if is_repeated else Work(),
     )
