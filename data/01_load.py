@@ -3,6 +3,8 @@
 python data/01_load.py [[NAME=]PATH ...] [--eval_report FILE] [--task_table FILE] [--outcome_column NAME] [--tools FILE]
 """
 
+import argparse
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from typing import Any
 from data.doubts import doubt_findings
 from data.health import SIGNS, log_caveats
 from data.loading.all_inputs import Loaded, listed, load
+from data.loading.in_progress import NOT_YET_GRADED, Clock, half_written, runs_in_progress
 from data.loading.inputs import choose_inputs, watch_inputs
 from data.outcomes.findings import MAX_LISTED as MAX_LISTED
 from data.outcomes.findings import log_columns, log_reports
@@ -20,7 +23,8 @@ from data.outcomes.findings import log_unmatched as log_unmatched
 from data.outcomes.joining import unmatched_in
 from data.outcomes.task_tables import JoinedTasks, join_tasks, plain_table, store_tasks
 from data.rows import RunRow, SkipRow
-from data.store import INDEX, SHARDS, drop_unused, write_index
+from data.store import IN_PROGRESS_INDEX, INDEX, SHARDS, drop_unused, write_index
+from trajlab.errors import NotEnoughData, not_enough
 from trajlab.input_arguments import add_input_arguments
 from trajlab.job import Job
 from trajlab.manifest import Rank
@@ -38,16 +42,48 @@ RUN_COLUMNS = (
 )
 SKIP_COLUMNS = ("source", "reason", "line", "agent_system", "empty_run")
 MAX_READER_ERRORS = 3  # places in the readers' code that get a finding each
+# With --watch, a log without an ending is in progress until it has not changed for this many minutes. A slow model
+# call and a slow test suite should fit into that time together.
+QUIET_MINUTES = 10
+IN_PROGRESS_COLUMNS = "run_id agent_system instance_id task_key attempt total_steps source detail cost".split()
+
+
+def minutes(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of minutes above 0")
+    return float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+    parser.add_argument(
+        "--in_progress",
+        "--in-progress",
+        type=minutes,
+        nargs="?",
+        const=QUIET_MINUTES,
+        metavar="MINUTES",
+        help="set aside the logs that have no ending and changed in the last MINUTES, as --watch does; "
+        f"without a number, {QUIET_MINUTES}",
+    )
+
+
+def watched_files(job: Job) -> list[Path] | None:
+    """What is in progress depends on the time as well as on the files, so such results are never reused."""
+    files = watch_inputs(job)
+    return None if job.args.in_progress else files
 
 
 def file_roles(loaded: Loaded) -> Iterator[dict[str, Any]]:
     """Yield the rows of sources.csv: what each input file turned out to be."""
     runs_in_file = Counter(run["source"] for run in loaded.runs)
+    growing_files = {row["source"] for row in (*loaded.in_progress, *loaded.half_written)}
     for summary in loaded.summaries:
         run_files = {run["source"] for run in summary.runs if runs_in_file[run["source"]]}
         # A file can have several roles, and a later one in this table overrules an earlier one.
         files_by_role = {
             "skipped": [skip["source"] for skip in summary.skipped],
+            "in progress": [file for file in summary.files if file in growing_files],
             "side file": summary.side_files,
             "predictions": list(summary.patches),
             "report": [report["file"] for report in summary.reports],
@@ -97,6 +133,33 @@ def log_totals(job: Job, loaded: Loaded) -> None:
     )
     for path in loaded.empty_paths:
         job.finding(f"No run was read from {path}, so it is in no result.")
+
+
+def write_in_progress(job: Job, loaded: Loaded) -> None:
+    """Write and log what is still being written. When there is none, the results are those of a plain run."""
+    files = sorted({skip["source"] for skip in loaded.half_written} - {run["source"] for run in loaded.in_progress})
+    if loaded.in_progress or files:
+        write_index(job.output(IN_PROGRESS_INDEX), [listed(run) for run in loaded.in_progress])
+        rows = [*loaded.in_progress, *({"source": file} for file in files)]
+        job.write_table("in_progress.csv", rows, IN_PROGRESS_COLUMNS)
+        numbers = {"run": len(loaded.in_progress), "half-written file": len(files)}
+        what = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+        job.finding(
+            f"In progress, and in no result yet: {what} (files/in_progress.csv). "
+            "Short runs finish first, so the rates so far may be off."
+        )
+    if waiting := sum(run["outcome_reason"] == NOT_YET_GRADED for run in loaded.runs):
+        job.finding(f"Not graded yet: {count(waiting, 'run')} that ended after the report of successes was written.")
+
+
+def hint_at_watching(loaded: Loaded) -> str:
+    """Return a remark if a failure or a damaged file may only be unfinished. A fresh copy looks just the same."""
+    clock = Clock(QUIET_MINUTES * 60)
+    failed = [run for run in loaded.runs if run["resolved"] is False]
+    unfinished = [*runs_in_progress(failed, loaded.summaries, clock), *half_written(loaded.skipped, clock)]
+    if not unfinished:
+        return ""
+    return f"{count(len(unfinished), 'failed or skipped log')} may still be growing; --watch would set that aside"
 
 
 def by_place_in_code(failures: list[SkipRow]) -> list[list[SkipRow]]:
@@ -173,17 +236,23 @@ def log_tasks(job: Job, tasks: JoinedTasks, runs: list[RunRow]) -> None:
 
 def run(job: Job) -> None:
     inputs = choose_inputs(job)
-    loaded = load(inputs, job.out, job.args.workers, force=job.args.force)
+    clock = Clock(job.args.in_progress * 60) if job.args.in_progress and not inputs.demo else None
+    loaded = load(inputs, job.out, job.args.workers, force=job.args.force, clock=clock)
+    in_use = {summary.key for summary in loaded.summaries} | {folder.name for folder in loaded.archives.values()}
+    in_use |= {shard for summary in loaded.summaries for shard in summary.shards}
+    job.after_commit(lambda: drop_unused(job.out, in_use))
+    if not loaded.runs:
+        write_in_progress(job, loaded)
+        raise NotEnoughData(not_enough("a finished run", f"{count(len(loaded.in_progress), 'run')} in progress"))
+    hint = "" if clock or inputs.demo else hint_at_watching(loaded)
 
     runs = loaded.runs
     files = list(file_roles(loaded))
-    unmatched = unmatched_in(runs, loaded.reports)
+    unmatched = unmatched_in([*runs, *loaded.in_progress], loaded.reports)
     attribute_skips(loaded)
     if inputs.demo:  # so that the demo's tables do not depend on where the output folder lies
         make_paths_relative([*runs, *files, *unmatched, *loaded.reports], inputs.paths[0].path.parent)
 
-    in_use = {summary.key for summary in loaded.summaries} | {folder.name for folder in loaded.archives.values()}
-    in_use |= {shard for summary in loaded.summaries for shard in summary.shards}
     tasks = join_tasks(inputs.task_tables, runs)
     if tasks.rows:
         in_use.add(store_tasks(tasks.rows, runs, job.out / SHARDS))
@@ -194,9 +263,9 @@ def run(job: Job) -> None:
     job.write_table("sources.csv", files)
     job.write_table("unmatched_ids.csv", unmatched, ("source", "instance_id"))
     job.write_table("tasks.csv", *plain_table(tasks.rows))
-    job.after_commit(lambda: drop_unused(job.out, in_use))
 
     log_totals(job, loaded)
+    write_in_progress(job, loaded)
     for finding in doubt_findings(runs):
         job.finding(finding)
     log_reader_errors(job, loaded)
@@ -211,16 +280,19 @@ def run(job: Job) -> None:
     log_files(job, files, loaded.skipped)
     log_caveats(job.log, runs)
     reused = sum(summary.reused for summary in loaded.summaries)
-    if reused:
-        job.remark = f"{reused:,} of {count(len(loaded.summaries), 'source')} were in the store already"
+    reuse = f"{reused:,} of {count(len(loaded.summaries), 'source')} were in the store already" if reused else ""
+    job.remark = "; ".join(filter(None, (reuse, hint)))
 
 
 STAGE = Stage(
     __file__,
     run,
-    writes=(INDEX, "runs.csv", "skipped.csv", "sources.csv", "unmatched_ids.csv", "tasks.csv"),
-    add_arguments=add_input_arguments,
-    watches=watch_inputs,
+    writes=(
+        *(INDEX, "runs.csv", "skipped.csv", "sources.csv", "unmatched_ids.csv", "tasks.csv"),
+        *(IN_PROGRESS_INDEX, "in_progress.csv"),
+    ),
+    add_arguments=add_arguments,
+    watches=watched_files,
     keeps=(f"{SHARDS}/",),
     quick=True,
 )

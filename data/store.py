@@ -31,6 +31,7 @@ from trajlab.roots import script_of
 # Earlier ones are read as they are.
 FORMAT_VERSION = 3
 INDEX = "store/index.json"
+IN_PROGRESS_INDEX = "store/in_progress.json"  # of the runs that are still being written, which no later stage reads
 SHARDS = "store/shards"
 _RUNS_PER_BATCH = 64
 _RUN_COLUMNS = ("run", "steps", "results", "messages")

@@ -10,6 +10,7 @@ from data.loading.bundles import Source
 from data.loading.discovery import discover
 from data.loading.found import NO_STEPS
 from data.loading.grading import grade_runs
+from data.loading.in_progress import Clock, as_in_progress, half_written, runs_in_progress, wait_for_verdicts
 from data.loading.inputs import Inputs, Named
 from data.loading.second_logs import drop_second_logs
 from data.loading.shard_cache import HeldSummary
@@ -23,6 +24,10 @@ from data.store import INDEX, Listed, Store, write_index
 from trajlab.errors import UserError
 
 
+class NoLogs(UserError):
+    """The input holds no log, not even a damaged one. With --watch, that is a reason to wait."""
+
+
 @dataclass
 class Loaded:
     runs: list[RunRow] = field(default_factory=list)
@@ -33,6 +38,9 @@ class Loaded:
     summaries: list[Summary] = field(default_factory=list)
     reports: list[ReportRow] = field(default_factory=list)  # each as it was fitted to the runs
     findings: list[str] = field(default_factory=list)  # what the user should know of how the runs were sorted
+    # If `load` is given a clock, what is still being written is here, and in neither `runs` nor `skipped`.
+    in_progress: list[RunRow] = field(default_factory=list)
+    half_written: list[SkipRow] = field(default_factory=list)
 
     @property
     def problems(self) -> list[str]:
@@ -118,7 +126,7 @@ def _no_runs(inputs: Inputs, loaded: Loaded) -> UserError:
     # An error in a reader is the likeliest cause, so it is named first.
     causes = loaded.reader_failures or loaded.parser_failures or loaded.skipped
     if not causes:
-        return UserError(f"no agent logs in {where}: name a folder of runs (docs/formats.md lists the formats)")
+        return NoLogs(f"no agent logs in {where}: name a folder of runs (docs/formats.md lists the formats)")
     cause = f"{Path(causes[0]['source']).name}: {causes[0]['reason']}"
     if len(loaded.skipped) > 1:
         cause += f", and {len(loaded.skipped) - 1} more skipped"
@@ -146,10 +154,40 @@ def _empty_paths(runs_of: dict[Named, list[RunRow]], all_runs: list[RunRow]) -> 
     return empty
 
 
-def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, force: bool = False) -> Loaded:
+def _set_aside_files(loaded: Loaded, clock: Clock) -> None:
+    loaded.half_written = half_written(loaded.skipped, clock)
+    set_aside = set(map(id, loaded.half_written))
+    loaded.skipped = [skip for skip in loaded.skipped if id(skip) not in set_aside]
+
+
+def _whole_reports(reports: dict[Named, list[Summary]], loaded: Loaded) -> dict[Named, list[Summary]]:
+    """Return the reports of --eval_report, without those of which nothing can be read yet."""
+    waiting = {skip["source"] for skip in loaded.half_written if not skip.get("line")}
+    return {
+        given: summaries
+        for given, summaries in reports.items()
+        if not all(waiting.issuperset(summary.files) for summary in summaries)
+    }
+
+
+def _set_aside_runs(loaded: Loaded, clock: Clock) -> None:
+    wait_for_verdicts(loaded.runs, loaded.summaries, clock)
+    unfinished = runs_in_progress(loaded.runs, loaded.summaries, clock)
+    loaded.in_progress = as_in_progress(unfinished, loaded.summaries)
+    set_aside = set(map(id, unfinished))
+    loaded.runs = [run for run in loaded.runs if id(run) not in set_aside]
+    # A transcript that has no step yet is also among the skips.
+    places = {(run["source"], run["copy_of"] or run["run_id"]) for run in unfinished}
+    loaded.skipped = [skip for skip in loaded.skipped if (skip["source"], skip.get("run_id")) not in places]
+
+
+def load(
+    inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, force: bool = False, clock: Clock | None = None
+) -> Loaded:
     """Read the inputs into the store under `out`, and return a row for each run.
 
     With `hold`, no run is stored: its row gets `hold(run)` under the key "held". Archives are still unpacked in `out`.
+    With `clock`, what is still being written is set aside, and then there may be no finished run.
     """
     loaded = Loaded()
     rules = rules_for(inputs)
@@ -163,6 +201,8 @@ def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, forc
     loaded.summaries = summarise(distinct_sources, inputs, rules, out, workers, hold, force)
     loaded.skipped += [skip for summary in loaded.summaries for skip in summary.skipped]
     summary_of = dict(zip(distinct_sources, loaded.summaries, strict=True))
+    if clock:
+        _set_aside_files(loaded, clock)
 
     # Gather the runs, and sort them into systems.
     summaries_of = {given: [summary_of[source] for source in sources] for given, sources in run_sources.items()}
@@ -181,16 +221,20 @@ def load(inputs: Inputs, out: Path, workers: int, hold: Hold | None = None, forc
 
     # Grade them.
     given_reports = {given: [summary_of[source] for source in sources] for given, sources in report_sources.items()}
+    if clock:
+        given_reports = _whole_reports(given_reports, loaded)
     loaded.reports = grade_runs(runs_of, summaries_of, given_reports, inputs.outcome_column)
+    if clock:
+        _set_aside_runs(loaded, clock)
 
     # An empty transcript that turned out to be ungraded is no run, and must not name a system or count as an attempt.
     all_runs = loaded.runs
     loaded.runs, loaded.skipped = keep_if_graded(all_runs, loaded.skipped)
-    if not loaded.runs:
+    if not loaded.runs and not loaded.in_progress:
         raise _no_runs(inputs, loaded)
     if len(loaded.runs) < len(all_runs):
-        kept = {run["run_id"] for run in loaded.runs}
-        runs_of = {given: [run for run in runs if run["run_id"] in kept] for given, runs in runs_of.items()}
+        dropped = {run["run_id"] for run in all_runs} - {run["run_id"] for run in loaded.runs}
+        runs_of = {given: [run for run in runs if run["run_id"] not in dropped] for given, runs in runs_of.items()}
         assign_systems(list(runs_of.items()))
     loaded.empty_paths = _empty_paths(runs_of, loaded.runs)
     return loaded
