@@ -124,7 +124,7 @@ def test_the_list_needs_no_runs_text(folder, tmp_path):
     with serving("out", cwd=tmp_path) as port:
         runs = json.loads(get(port, "/api/runs")[1])["runs"]
         assert [run["steps"] for run in runs] == [7, 1, 200]
-        assert "restart the viewer" in get(port, f"/api/runs/{runs[0]['id']}/graph")[1]
+        assert "is missing or damaged: run" in get(port, f"/api/runs/{runs[0]['id']}/graph")[1]
 
 
 def test_search_filters_and_opening(visit):

@@ -24,6 +24,7 @@ from graphs.graph_files import caption
 from graphs.thoughts import observation_outcome
 from graphs.viewer.answers import MAX_SHOWN as MAX_SHOWN
 from graphs.viewer.answers import as_json, number_in, shown
+from graphs.viewer.following import Endpoint, Following
 from graphs.viewer.labelling import Labelling
 from graphs.viewer.library import Library
 from graphs.viewer.reading import Reading
@@ -108,6 +109,10 @@ class Viewer(Reading):
         file = next(folder / name for folder in self._folders if (folder / name).is_file())
         return FileResponse(file, media_type=_MEDIA[file.suffix])
 
+    def edition(self, request: Request) -> Response:
+        """The page asks for this every second, and fetches the rest again when it has changed."""
+        return as_json({"edition": self._library.edition()})
+
     def runs(self, request: Request) -> Response:
         runs = []
         for listed in self._library.listing.values():
@@ -116,6 +121,7 @@ class Viewer(Reading):
         return as_json(
             {
                 "runs": runs,
+                "edition": self._library.edition(),
                 "synthetic": self._library.synthetic,
                 "skipped": len(self._library.problems),
                 "warnings": [printable(warning) for warning in self._library.warnings],
@@ -181,21 +187,16 @@ async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> 
     return response
 
 
-def _store_changed(request: Request, error: Exception) -> Response:
-    return PlainTextResponse(f"If the runs were loaded again, restart the viewer. Otherwise: {error}", 409)
+def _cannot_read(request: Request, error: Exception) -> Response:
+    return PlainTextResponse(printable(str(error)), 500)
 
 
-def make_app(library: Library, assets: Path | None = None, labels_in: Path | None = None) -> Starlette:
-    """Return the viewer. With `labels_in`, an output folder, its page can add labels to that folder."""
-    label_routes = []
-    if labels_in:
-        labelling = Labelling(labels_in, library)
-        library = labelling.blind_library()
-        label_routes = [Route("/api/labels", labelling.state), Route("/api/labels", labelling.add, methods=["POST"])]
-    viewer = Viewer(library, assets, is_labelling=bool(labels_in))
-    routes = {
+def _reading_routes(library: Library, assets: Path | None, is_labelling: bool) -> dict[str, Endpoint]:
+    viewer = Viewer(library, assets, is_labelling)
+    return {
         "/": viewer.asset,
         "/static/{name}": viewer.asset,
+        "/api/edition": viewer.edition,
         "/api/runs": viewer.runs,
         "/api/marks": viewer.mark_kinds,
         "/api/runs/{run_id}/marks": viewer.run_marks,
@@ -215,12 +216,27 @@ def make_app(library: Library, assets: Path | None = None, labels_in: Path | Non
         "/api/runs/{run_id}/reference.diff": viewer.whole_reference,
         "/api/search": TextSearch(library).search,
     }
+
+
+def make_app(library: Library, assets: Path | None = None, labels_in: Path | None = None) -> Starlette:
+    """Return the viewer. With `labels_in`, an output folder, its page can add labels to that folder."""
+    labelling = Labelling(labels_in, library) if labels_in else None
+
+    def routes_of(newest: Library) -> dict[str, Endpoint]:
+        if labelling:
+            labelling.follow(newest)
+        return _reading_routes(labelling.blind_library() if labelling else newest, assets, bool(labelling))
+
+    following = Following(library, routes_of)
+    routes = [Route(path, following.endpoint(path)) for path in following.routes()]
+    if labelling:
+        routes += [Route("/api/labels", labelling.state), Route("/api/labels", labelling.add, methods=["POST"])]
     return Starlette(
-        routes=[Route(path, endpoint) for path, endpoint in routes.items()] + label_routes,
+        routes=routes,
         middleware=[
             # Another site can point its own name at this machine, but cannot send these names.
             Middleware(TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1"], www_redirect=False),
             Middleware(BaseHTTPMiddleware, dispatch=_add_headers),
         ],
-        exception_handlers={UserError: _store_changed},
+        exception_handlers={UserError: _cannot_read},
     )

@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 from data.labels import DECISIVE, Label, ToLabel, add_label, labels_path, read_labels, read_sample, sample_path
 from graphs.viewer.answers import as_json
-from graphs.viewer.library import Flags, Library
+from graphs.viewer.library import IN_PROGRESS, Flags, Library
 from graphs.viewer.run_marks import FolderMarks
 from trajlab.errors import UserError
 from trajlab.text import printable
@@ -69,6 +69,10 @@ class Labelling:
     def _marks(self) -> FolderMarks:
         return self._library.marks().only_of(self._now().revealed)
 
+    def follow(self, library: Library) -> None:
+        """Take the labels for these runs from now on. The token stays, so that open pages can go on."""
+        self._library = library
+
     def blind_library(self) -> Library:
         """Return the library without the marks, flags and diagnoses of the runs that still wait for a label."""
         return replace(self._library, flags=self._flags, marks=self._marks)
@@ -105,6 +109,8 @@ class Labelling:
             raise HTTPException(400, f"A label needs a run_id, a name and a value, of up to {MAX_LENGTH} characters.")
         if sent["run_id"] not in self._library.listing:
             raise HTTPException(404, "There is no such run here.")
+        if self._library.listing[sent["run_id"]]["outcome"] == IN_PROGRESS:
+            raise HTTPException(400, "This run is in progress. Label it when it has finished and has its lasting id.")
         step = sent.get("step")
         is_step = type(step) is int and 0 <= step < self._library.listing[sent["run_id"]]["steps"]
         if step is not None and not is_step:

@@ -1,13 +1,13 @@
 """The runs that the viewer shows: those of an output folder, or raw logs held in memory.
 
-The list of runs is fixed when the viewer starts.
+A library's list of runs is fixed. When stage 01 has run again, `newer` gives the next library.
 """
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -19,16 +19,19 @@ from data.loading.all_inputs import Loaded, load
 from data.loading.inputs import given_inputs
 from data.outcomes.findings import stray_report_warning, stray_reports
 from data.record import Grading, Run
-from data.store import Store
+from data.store import IN_PROGRESS_INDEX, INDEX, Store
 from graphs.graph_files import status_of
-from graphs.viewer.run_marks import FolderMarks, MarksReader
+from graphs.viewer.run_marks import FolderMarks, MarksReader, manifest_times
 from trajlab import manifest
 from trajlab.errors import UserError
+from trajlab.files import digest
 from trajlab.tables import is_missing, read_rows
 from trajlab.text import count, printable
 
 _KEPT_OPEN = 8  # The runs that were opened last stay in memory.
 _FLAGS = "files/redundant_steps.csv"
+_LOADING_STAGE = "01_load"
+IN_PROGRESS = "in progress"  # the outcome of a run that is still being written
 
 Flags = dict[str, dict[int, list[dict[str, Any]]]]  # the rows of that table, by run and step
 
@@ -45,6 +48,9 @@ class Library:
     grading: Callable[[str], Grading] | None = None  # Raw logs are held without their tests and references.
     read_many: Callable[[Set[str]], Iterable[Run]] | None = None  # a faster way than `run` to go through many runs
     warnings: list[str] = field(default_factory=list)  # what the user should know about the outcomes
+    # These two follow an output folder. Raw logs are read only once.
+    newer: Callable[[], "Library | None"] = lambda: None
+    edition: Callable[[], str] = str  # a text that changes whenever a stage has run
 
 
 def _outcome(row: Mapping[str, Any]) -> str:
@@ -74,12 +80,25 @@ def _listing(rows: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     }
 
 
+def _listing_in_progress(rows: Iterable[Mapping[str, Any]], store: Store) -> dict[str, dict[str, Any]]:
+    no_verdict = {"resolved": None, "exit_status": "", "outcome_reason": ""}
+    listing = _listing({**row, **no_verdict} for row in rows)
+    for run_id, listed in listing.items():
+        # Such a run keeps its id as it grows, so the page tells by the digest that it has changed.
+        listed.update(outcome=IN_PROGRESS, digest=store.listed[run_id].digest)
+    return listing
+
+
 def _flags(out: Path) -> Flags:
     """Return the redundancy flags. A run's id is a digest of its log, so they stay true whatever was loaded since."""
-    if not (out / _FLAGS).is_file():
-        return {}
+    table = out / _FLAGS
+    return _read_flags(table, table.stat().st_mtime_ns) if table.is_file() else {}
+
+
+@lru_cache(maxsize=1)
+def _read_flags(table: Path, written_at: int) -> Flags:
     flags: Flags = {}
-    for row in read_rows(out / _FLAGS):
+    for row in read_rows(table):
         run_flags = flags.setdefault(row["run_id"], {})
         run_flags.setdefault(row["step"], []).append(row)
     return flags
@@ -97,21 +116,48 @@ def _kept_open(read: Callable[[str], Run]) -> Callable[[str], Run]:
     return read_once
 
 
-def of_folder(out: Path) -> Library:
+def _vouched(out: Path, place: str) -> Path | None:
+    """Return a file of stage 01 once it is certain to be whole, or None if the stage had nothing to put there."""
+    return out / place if place in manifest.vouch_for(out, _LOADING_STAGE, place).outputs else None
+
+
+def of_folder(out: Path, earlier_marks: MarksReader | None = None) -> Library:
     """Return the runs of an output folder. Only the index and runs.csv are read now; a run's text when it is opened."""
     if not (out / manifest.FOLDER).is_dir():
         raise UserError(f"{out} is no output folder of trajlab: name one, or pass raw logs with --trajs PATH")
-    store = Store.open(out)
-    load_manifest = manifest.vouch_for(out, "01_load", "files/runs.csv")
-    listing = _listing(read_rows(out / "files/runs.csv"))
+    loaded_at = manifest_times(out).get(_LOADING_STAGE)
+    load_manifest = manifest.vouch_for(out, _LOADING_STAGE, INDEX)
+    stores = []
+    listing = {}
+    if table := _vouched(out, "files/runs.csv"):
+        stores.append(Store(out / INDEX))
+        listing |= _listing(read_rows(table))
+    if (index := _vouched(out, IN_PROGRESS_INDEX)) and (table := _vouched(out, "files/in_progress.csv")):
+        stores.append(Store(index))
+        rows = [row for row in read_rows(table) if row["run_id"] in stores[-1].listed]  # The rest are half written.
+        listing |= _listing_in_progress(rows, stores[-1])
+    store_of = {run_id: store for store in stores for run_id in store.listed}
+    if store_of.keys() != listing.keys():
+        raise UserError(f"stage 01 is writing to {out}: try again in a moment")
+    marks = MarksReader(out, listing, _FLAGS, earlier_marks)
+
+    def read_many(run_ids: Set[str]) -> Iterator[Run]:
+        for store in stores:
+            yield from store.runs_of(run_ids)
+
+    def newer() -> Library | None:
+        return None if manifest_times(out).get(_LOADING_STAGE) == loaded_at else of_folder(out, marks)
+
     return Library(
         listing,
-        run=_kept_open(store.run),
+        run=_kept_open(lambda run_id: store_of[run_id].run(run_id)),
         synthetic=load_manifest.synthetic,
-        flags=cache(partial(_flags, out)),
-        marks=MarksReader(out, listing, _FLAGS),
-        grading=lru_cache(_KEPT_OPEN)(store.grading),
-        read_many=store.runs_of,
+        flags=partial(_flags, out),
+        marks=marks,
+        grading=lru_cache(_KEPT_OPEN)(lambda run_id: store_of[run_id].grading(run_id)),
+        read_many=read_many,
+        newer=newer,
+        edition=lambda: digest(ascii([loaded_at, sorted(manifest_times(out).items())]).encode()),
     )
 
 

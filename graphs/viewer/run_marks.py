@@ -1,4 +1,4 @@
-"""The marks and diagnoses of an output folder, arranged for the page. Nothing here knows a stage by name."""
+"""The marks and diagnoses of an output folder, arranged for the page. The marks may be any stage's."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
@@ -60,24 +60,43 @@ def _diagnoses(out: Path, stage: str) -> dict[str, dict[str, Any]]:
     return diagnoses
 
 
+def manifest_times(out: Path) -> dict[str, int]:
+    """Return when each stage's manifest was written."""
+    return {file.stem: file.stat().st_mtime_ns for file in (out / manifest.FOLDER).glob("*.json")}
+
+
+def _is_amid_a_round(out: Path) -> bool:
+    """Return whether --watch has loaded new runs, and has not yet come to the report, with which each round ends."""
+    try:
+        loading = manifest.load(out, "01_load")
+        report = manifest.load(out, "90_report")
+        is_watched = bool(loading and loading.arguments.get("in_progress"))
+        return is_watched and bool(report and manifest.first_stale(out, report))
+    except UserError:  # Reading the marks reports a damaged manifest.
+        return False
+
+
 class MarksReader:
     """Reads a folder's marks when they are first needed, and again after any stage has run."""
 
-    def __init__(self, out: Path, run_ids: Container[str], flags_table: str) -> None:
+    def __init__(
+        self, out: Path, run_ids: Container[str], flags_table: str, earlier: "MarksReader | None" = None
+    ) -> None:
+        """`earlier` is the reader for the runs that were loaded before these."""
         self._out = out
         self._run_ids = run_ids
         self._flags_table = flags_table
-        self._marks = FolderMarks()
+        self._marks: FolderMarks | None = earlier._marks if earlier else None
         self._read_at: dict[str, int] = {}  # when each stage's manifest was written, as of the last reading
         self._lock = Lock()  # The page sends several requests at once, and only one of them should read.
 
     def __call__(self) -> FolderMarks:
         with self._lock:
-            manifests = (self._out / manifest.FOLDER).glob("*.json")
-            written_at = {file.stem: file.stat().st_mtime_ns for file in manifests}
-            if written_at != self._read_at:
+            written_at = manifest_times(self._out)
+            # Amid a round all marks are out of date. The last round's are kept, or they would vanish and come back.
+            if self._marks is None or (written_at != self._read_at and not _is_amid_a_round(self._out)):
                 self._marks = self._read(stages=written_at)
-                self._read_at = written_at
+            self._read_at = written_at
             return self._marks
 
     def _read(self, stages: Iterable[str]) -> FolderMarks:

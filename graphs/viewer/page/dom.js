@@ -28,6 +28,12 @@ export function searchBox(placeholder, label) {
   return box;
 }
 
+// Gives a menu these options. One that has them already is left alone, since the reader may have it open.
+export function setOptions(menu, options) {
+  const isSame = options.length === menu.childElementCount && options.every((option, index) => option.isEqualNode(menu.children[index]));
+  if (!isSame) menu.replaceChildren(...options);
+}
+
 // Returns a link to a route that gives plain text.
 export function textLink(text, path) {
   return Object.assign(element("a", "whole", text), { href: `/api/${path}`, target: "_blank" });
@@ -63,5 +69,7 @@ export function onlyLatest() {
 export const inWords = (name) => name.replaceAll("_", " ");
 export const dollars = (cost) => `$${cost.toFixed(cost < 0.1 ? 3 : 2)}`;
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const IN_PROGRESS = "in progress"; // the outcome of a run that is still being written
+export const badgeClass = (run) => `badge ${run.outcome.replace(" ", "-")}`;
 export const attemptOf = (run) => (run.attempt > 1 ? ` #${run.attempt}` : "");
 export const systemOf = (run) => run.system + attemptOf(run);

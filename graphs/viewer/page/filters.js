@@ -1,6 +1,6 @@
 // The controls above the list of runs. Each writes its value into the address, and is set from there.
 import { go } from "./address.js";
-import { $, count, element, inWords, searchBox } from "./dom.js";
+import { $, IN_PROGRESS, count, element, inWords, searchBox, setOptions } from "./dom.js";
 import { TextSearch } from "./text_search.js";
 
 const ANY = "*"; // the value that stands for any mark, or any doubt
@@ -22,6 +22,9 @@ function menu(id, label, firstOption) {
   return made;
 }
 
+// Replaces all options of a menu but its first.
+const refill = (control, options) => setOptions(control, [control.options[0].cloneNode(true), ...options]);
+
 // Returns an option for each distinct value, the commonest first.
 function countedOptions(values) {
   const runs = new Map();
@@ -33,7 +36,7 @@ function countedOptions(values) {
 export class Filters {
   // `changed` is called when the list must be chosen anew although the address is the same.
   constructor(runs, changed) {
-    Object.assign(this, { changed, causes: new Map(), runsByMark: new Map(), marksEdition: 0 });
+    Object.assign(this, { changed, causes: new Map(), runsByMark: new Map(), edition: 0 });
     this.search = new TextSearch(runs.length, changed);
     const textBox = Object.assign(searchBox("Text in any run  ( Enter )", "Search the text of all runs"), { id: "text-search" });
     // The keys are the controls' names in the address.
@@ -47,15 +50,25 @@ export class Filters {
       doubt: menu("doubt-filter", "Doubt about the reading", "In doubt or not"),
       sort: menu("sort", "Order", "Sorted by task"),
     };
-    const { system, cause, mark, doubt, sort } = this.controls;
-    for (const name of [...new Set(runs.map((run) => run.system))].sort(alphabetical)) system.append(new Option(name, name));
+    const { cause, mark, doubt, sort } = this.controls;
     for (const [name, { label }] of Object.entries(ORDERS)) sort.append(new Option(label, name));
-    const doubted = runs.filter((run) => run.doubts.length);
-    if (doubted.length) doubt.append(new Option(`In doubt (${count(doubted.length, "run")})`, ANY));
-    doubt.append(...countedOptions(doubted.flatMap((run) => run.doubts)));
+    this.offerRuns(runs);
     $("#search").after(textBox);
     $("#filters").append(cause, mark, doubt, sort);
     for (const [name, control] of Object.entries(this.controls)) this.listen(name, control);
+  }
+
+  // Fills the menus that depend on which runs there are.
+  offerRuns(runs) {
+    const { system, outcome, doubt } = this.controls;
+    const systems = [...new Set(runs.map((run) => run.system))].sort(alphabetical);
+    refill(system, systems.map((name) => new Option(name, name)));
+    const doubted = runs.filter((run) => run.doubts.length);
+    const anyDoubt = doubted.length ? [new Option(`In doubt (${count(doubted.length, "run")})`, ANY)] : [];
+    refill(doubt, [...anyDoubt, ...countedOptions(doubted.flatMap((run) => run.doubts))]);
+    const isOffered = [...outcome.options].some((option) => option.value === IN_PROGRESS);
+    if (!isOffered && runs.some((run) => run.outcome === IN_PROGRESS)) outcome.append(new Option(IN_PROGRESS));
+    this.edition += 1;
   }
 
   listen(name, control) {
@@ -79,20 +92,20 @@ export class Filters {
   offerMarks({ stages, causes }) {
     const { cause, mark } = this.controls;
     this.causes = new Map(Object.entries(causes));
-    cause.replaceChildren(cause.options[0], ...countedOptions(this.causes.values()));
+    refill(cause, countedOptions(this.causes.values()));
     const marked = new Set(stages.flatMap((stage) => stage.kinds.flatMap((kind) => kind.runs)));
     this.runsByMark = new Map([[ANY, marked]]);
-    mark.replaceChildren(mark.options[0]);
-    if (marked.size) mark.append(new Option(`Any mark (${count(marked.size, "run")})`, ANY));
+    const markOptions = marked.size ? [new Option(`Any mark (${count(marked.size, "run")})`, ANY)] : [];
     for (const { source, kinds } of stages) {
       const group = Object.assign(element("optgroup"), { label: source });
       for (const { kind, runs } of kinds) {
         this.runsByMark.set(`${source}:${kind}`, new Set(runs));
         group.append(new Option(`${kind} (${count(runs.length, "run")})`, `${source}:${kind}`));
       }
-      mark.append(group);
+      markOptions.push(group);
     }
-    this.marksEdition += 1;
+    refill(mark, markOptions);
+    this.edition += 1;
     this.changed();
   }
 
@@ -114,7 +127,7 @@ export class Filters {
     }
     this.sortsByCost = ["costliest", "cheapest"].includes(state.get("sort"));
     this.search.start(state.get("text") ?? "");
-    return `${this.choice(state)} ${this.marksEdition} ${this.search.edition}`;
+    return `${this.choice(state)} ${this.edition} ${this.search.edition}`;
   }
 
   choose(runs, state) {

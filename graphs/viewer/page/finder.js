@@ -5,6 +5,8 @@ import { patternOf } from "./text_blocks.js";
 
 const TYPING_DELAY = 200; // milliseconds
 
+const countIn = (places) => places.reduce((sum, [, times]) => sum + times, 0);
+
 export class Finder {
   constructor(transcript) {
     Object.assign(this, { transcript, text: "", places: [], total: 0, current: 0, latest: onlyLatest() });
@@ -33,7 +35,6 @@ export class Finder {
     if (this.input !== document.activeElement) this.input.value = text;
     const places = await this.latest(api(`runs/${this.transcript.run.id}/find?${new URLSearchParams({ text })}`));
     if (!places) return;
-    const countIn = (some) => some.reduce((sum, [, times]) => sum + times, 0);
     this.places = places;
     this.total = countIn(places);
     this.transcript.pickOut(patternOf(text));
@@ -41,13 +42,28 @@ export class Finder {
     if (this.total) await this.showMatch(countIn(places.filter(([place]) => place < fromPlace)));
   }
 
+  // Counts the matches again after the run has grown, and stays at the current one.
+  async recount() {
+    const { text } = this;
+    if (!text) return;
+    const places = await api(`runs/${this.transcript.run.id}/find?${new URLSearchParams({ text })}`);
+    if (text !== this.text) return;
+    this.places = places;
+    this.total = countIn(places);
+    this.status.textContent = this.total ? this.position() : "no match";
+  }
+
   move(by) {
     if (this.total) this.showMatch(this.current + by + this.total).catch(report);
   }
 
+  position() {
+    return `${(this.current + 1).toLocaleString("en")} of ${this.total.toLocaleString("en")}`;
+  }
+
   async showMatch(number) {
     this.current = number % this.total;
-    this.status.textContent = `${(this.current + 1).toLocaleString("en")} of ${this.total.toLocaleString("en")}`;
+    this.status.textContent = this.position();
     const [place, within] = this.locate(this.current);
     if (!(await this.transcript.reveal(place))) return;
     this.transcript.scroller.querySelector("mark.this")?.classList.remove("this");

@@ -1,5 +1,5 @@
 // One run: its heading, its timeline, and its graph with pan and zoom.
-import { $, api, count, element, parseSvg, systemOf } from "./dom.js";
+import { $, api, badgeClass, count, element, parseSvg, setOptions, systemOf } from "./dom.js";
 
 const COLUMN = 236; // a node and its gap, as in graphs/drawing/layout.py
 const SMALLEST_OPENING = 0.85; // A graph opens at no smaller scale than this, at which its labels stay readable.
@@ -39,13 +39,13 @@ export class Pane {
     const about = [systemOf(run), count(run.steps, "step"), ...notes].join(" · ");
     Object.assign($(".task", this.box), { textContent: run.task, title: run.task });
     Object.assign($(".about", this.box), { textContent: about, title: about });
-    Object.assign($(".badge", this.box), { textContent: run.outcome, className: `badge ${run.outcome}` });
+    Object.assign($(".badge", this.box), { textContent: run.outcome, className: badgeClass(run) });
     const menu = $(".versus", this.box);
     menu.hidden = !others.length;
-    menu.replaceChildren(
+    setOptions(menu, [
       new Option(versus ? "Stop comparing" : `Compare (${others.length})…`, ""),
       ...others.map((other) => new Option(`${systemOf(other)}: ${other.outcome}, ${count(other.steps, "step")}`, other.id)),
-    );
+    ]);
     menu.value = versus ?? "";
   }
 

@@ -1,13 +1,14 @@
 // Ties the page together: `render` makes every part of it match the address.
-import { UNSELECTED, address, go, numberIn, openStep } from "./address.js";
+import { UNSELECTED, address, go, linkTo, numberIn, openStep } from "./address.js";
 import { Detail } from "./detail.js";
 import { $, api, element, parseSvg, report } from "./dom.js";
 import { Filters, byTask } from "./filters.js";
+import { follow, merge, rememberScrolling } from "./following.js";
 import { Pane } from "./graph_renderer.js";
 import { closePanel, listenToKeys } from "./keys.js";
 import { Labelling } from "./labelling.js";
 import { RunMarks, showProblems } from "./marks.js";
-import { showParting } from "./parting.js";
+import { forgetParting, showParting } from "./parting.js";
 import { RunList } from "./run_list.js";
 import { RunViews, hasGraph, hasTranscript, viewIn } from "./run_views.js";
 
@@ -17,6 +18,7 @@ const RESIZE_DELAY = 150; // The graph is drawn again once the width has not cha
 const toggles = [...document.querySelectorAll("#toggles input")];
 const panes = [];
 let library, runs, filters, list, detail, labelling, rendering;
+let listed; // the list of runs as the server last gave it, in JSON
 let renders = 0; // This counts the calls of `show`, so that a slow one can see that a newer one has begun.
 
 const activePane = () => panes[Number(address().get("side"))] ?? panes[0];
@@ -34,7 +36,7 @@ function openRun(run) {
 function openFirstRun() {
   const item = labelling?.waitingAfter(-1) ?? -1;
   if (item >= 0) go({ view: address().get("view") ?? "transcript", ...labelling.addressOf(item) });
-  else openRun((list.matching[0] ?? list.runs[0]).id);
+  else if (list.runs.length) openRun((list.matching[0] ?? list.runs[0]).id);
 }
 
 function openNeighbour(by) {
@@ -202,6 +204,48 @@ function showRevealed() {
   return Promise.all([render(), offerMarks()]);
 }
 
+// Fetches again what a pane shows, and leaves the reader where they are.
+async function refreshPane(pane, hasChanged) {
+  pane.marks.run = null;
+  pane.views.run = null;
+  await Promise.all([pane.marks.load(pane.run), pane.views.loadSummary(pane.run)]);
+  if (hasChanged) {
+    pane.path = null;
+    pane.views.drop("patch");
+    forgetParting();
+  }
+}
+
+// Takes over the folder's runs and marks as they are now.
+async function catchUp() {
+  const [fresh, marks] = await Promise.all([api("runs"), api("marks")]);
+  await rendering;
+  const shown = ["run", "versus"].map((name) => [name, runs.get(address().get(name))]).filter(([, run]) => run);
+  const merged = merge(runs, fresh.runs, shown.map(([, run]) => run));
+  const hasOtherRuns = JSON.stringify(fresh.runs) !== listed;
+  listed = JSON.stringify(fresh.runs);
+  runs = merged.runs;
+  // A run that has finished has another id. For the reader it is the same run, so the history gets no entry.
+  history.replaceState(null, "", linkTo(Object.fromEntries(shown.map(([name, run]) => [name, run.id]))));
+  list.current = shown[0]?.[1].id;
+  list.runs = [...runs.values()].filter((run) => !merged.gone.has(run)).sort(byTask);
+  filters.offerRuns(list.runs);
+  if (hasOtherRuns) filters.search.again(list.runs.length);
+  filters.offerMarks(marks);
+  if (merged.gone.size) return; // What is on show stays, until the run is back or the reader opens another.
+
+  const place = location.hash;
+  const finders = panes.flatMap((pane) => [() => pane.canvas, () => pane.views.patch?.box]);
+  const scrollBack = rememberScrolling([...finders, () => $("#detail-body")]);
+  await Promise.all(panes.filter((pane) => pane.run).map((pane) => refreshPane(pane, merged.changed.has(pane.run))));
+  if (merged.changed.size) detail.forget();
+  if (merged.changed.size || !panes.length || !$("#error").hidden) {
+    await render();
+    if (place === location.hash) scrollBack();
+  }
+  await Promise.all(panes.map((pane) => pane.views.transcript?.refresh()));
+}
+
 function showWarnings(warnings) {
   if (!warnings.length) return;
   const notice = Object.assign(element("div"), { id: "warnings", role: "status" });
@@ -221,6 +265,7 @@ function addStyles(name) {
 
 async function start() {
   [library] = await Promise.all([api("runs"), ...["marks", "reading", "labelling"].map(addStyles)]);
+  listed = JSON.stringify(library.runs);
   runs = new Map(library.runs.map((run) => [run.id, run]));
   filters = new Filters(library.runs, () => list.update(address()));
   list = new RunList(library.runs.sort(byTask), library.skipped, filters, openRun);
@@ -236,6 +281,7 @@ async function start() {
   const marksOffered = offerMarks();
   if (address().has("mark") || address().has("cause")) await marksOffered;
   await Promise.all([render(), marksOffered]);
+  if (library.edition) follow(library.edition, catchUp);
 }
 
 start().catch(report);

@@ -84,6 +84,10 @@ export class RunMarks {
     if (run !== this.run) return;
     this.marks = answer.marks;
     showProblems(answer.problems);
+    // They are drawn only if they differ, so that what the reader has unfolded stays so.
+    const content = JSON.stringify([run.id, run.steps, this.marks]);
+    if (content === this.drawn) return;
+    this.drawn = content;
     const stages = [...groupBy(this.marks, (mark) => mark.source).values()];
     this.drawList(stages);
     this.lanes.replaceChildren(...stages.map((stageMarks) => this.lane(stageMarks)));

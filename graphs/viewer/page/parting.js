@@ -6,6 +6,11 @@ const FILES_NAMED = 3;
 const SIDES = ["left", "right"];
 let comparison; // the pair of runs that was asked for last
 
+// Makes the next comparison be fetched again, since one of its runs has grown.
+export function forgetParting() {
+  comparison = undefined;
+}
+
 function fileNames(paths) {
   const names = paths.slice(0, FILES_NAMED).map((path) => path.split("/").at(-1));
   const more = paths.length > FILES_NAMED ? ` +${paths.length - FILES_NAMED}` : "";

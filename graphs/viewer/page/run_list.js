@@ -1,6 +1,6 @@
 // The sidebar's list, of which filters.js chooses the runs.
 import { linkTo } from "./address.js";
-import { $, attemptOf, count, dollars, element, holding, inWords, systemOf } from "./dom.js";
+import { $, IN_PROGRESS, attemptOf, badgeClass, count, dollars, element, holding, inWords, systemOf } from "./dom.js";
 
 const PAGE = 150; // This many rows are added at a time as the list scrolls, so that 10,000 runs open at once.
 
@@ -26,16 +26,28 @@ export class RunList {
     this.matching = this.filters.choose(this.runs, state);
     const shown = this.matching.length < this.runs.length ? `${this.matching.length.toLocaleString("en")} of ` : "";
     const skipped = this.skipped ? `; ${count(this.skipped, "input")} skipped` : "";
-    $("#count").textContent = shown + count(this.runs.length, "run") + skipped + this.filters.search.progress();
-    this.showFrom(0);
-    // A reader who has just sorted or filtered wants the top of the list. Otherwise it stays on the open run.
-    const current = this.current;
+    const unfinished = this.runs.filter((run) => run.outcome === IN_PROGRESS).length;
+    const inProgress = unfinished ? `, ${unfinished.toLocaleString("en")} in progress` : "";
+    $("#count").textContent = shown + count(this.runs.length, "run") + inProgress + skipped + this.filters.search.progress();
+    // A reader who has just sorted or filtered wants the top of the list. Otherwise the rows in view stay there.
     const choice = this.filters.choice(state);
-    if (choice === this.choice && current) {
-      this.current = null;
-      this.mark(current);
-    }
+    if (choice === this.choice) this.redrawInPlace();
+    else this.showFrom(0);
     this.choice = choice;
+  }
+
+  // Draws the rows again around the first one in view that is still listed. A list at its top stays at the top.
+  redrawInPlace() {
+    const { box } = this;
+    const edge = box.getBoundingClientRect();
+    const places = new Map(this.matching.map((run, place) => [run.id, place]));
+    const anchor = [...box.children].find((row) => row.getBoundingClientRect().bottom > edge.top && places.has(row.dataset.id));
+    if (!anchor || (!box.scrollTop && !this.first)) return this.showFrom(0);
+    const place = places.get(anchor.dataset.id);
+    const top = anchor.getBoundingClientRect().top;
+    this.showFrom(Math.max(0, place - PAGE / 2));
+    box.scrollTop += box.children[place - this.first].getBoundingClientRect().top - top;
+    return undefined;
   }
 
   // The box holds a window of the matching runs, which starts at the one numbered `first`.
@@ -69,7 +81,7 @@ export class RunList {
     const about = element("span", "about");
     const size = this.filters.sortsByCost && run.cost !== null ? dollars(run.cost) : count(run.steps, "step");
     about.append(element("span", "system", run.system), `${attemptOf(run)} · ${size}`);
-    row.append(element("span", "task", run.task), about, element("span", `badge ${run.outcome}`, run.outcome));
+    row.append(element("span", "task", run.task), about, element("span", badgeClass(run), run.outcome));
     const cause = this.filters.causes.get(run.id);
     if (cause) row.append(element("span", "cause", cause === "unknown" ? "cause unknown" : inWords(cause)));
     if (run.doubts.length) row.append(element("span", "doubt", `in doubt: ${inWords(run.doubts.join(", "))}`));
@@ -79,6 +91,7 @@ export class RunList {
       row.append(holding("span", "excerpt", `${lines}: `, element("code", "", hit.excerpt)));
     }
     row.href = linkTo({ run: run.id, versus: null, step: null, node: null, side: null });
+    row.dataset.id = run.id;
     row.title = `${run.task}\n${systemOf(run)}`;
     row.setAttribute("aria-current", run.id === this.current);
     row.addEventListener("click", (event) => {

@@ -48,8 +48,10 @@ export class RunViews {
       this.run = null;
       throw error;
     });
-    if (run !== this.run || summary === this.shownSummary) return;
-    this.shownSummary = summary;
+    // It is drawn only if it differs, so that what the reader has unfolded stays so.
+    const content = JSON.stringify([run.id, run.outcome, summary]);
+    if (run !== this.run || content === this.shownSummary) return;
+    this.shownSummary = content;
     this.summary.replaceChildren(...summaryRows(summary, run, (step) => openStep(this.pane, step)));
   }
 

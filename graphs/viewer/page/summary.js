@@ -1,5 +1,5 @@
 // The lines at the top of a run: how it ended and what it cost, its diagnosis, its failing tests, and any doubts.
-import { button, count, dollars, element, holding, inWords } from "./dom.js";
+import { IN_PROGRESS, button, count, dollars, element, holding, inWords } from "./dom.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 
@@ -27,6 +27,11 @@ function ending(summary) {
   return line;
 }
 
+function soFar({ cost }) {
+  const spent = cost === null ? "" : `${dollars(cost)} spent. `;
+  return `${spent}Its log is still being written, and it counts in no result yet.`;
+}
+
 function diagnosis({ cause, words, step, evidence, basis }, openStep) {
   const sentence = words ? `The agent ${words}.` : `${inWords(cause)}.`;
   const heading = holding("summary", "", step !== null && button(`step ${step}`, () => openStep(step)));
@@ -48,7 +53,8 @@ function tests(groups) {
 
 // Returns the terms and descriptions for a <dl>. `run` is the run's row in the list.
 export function summaryRows(summary, run, openStep) {
-  const rows = ending(summary);
+  const isUnfinished = run.outcome === IN_PROGRESS;
+  const rows = isUnfinished ? row("So far", "ending", soFar(summary)) : ending(summary);
   if (summary.diagnosis) rows.push(...diagnosis(summary.diagnosis, openStep));
   if (summary.tests.length) rows.push(...tests(summary.tests));
   if (summary.breakdown) rows.push(...row("Grader", "", summary.breakdown));
@@ -56,6 +62,7 @@ export function summaryRows(summary, run, openStep) {
     const why = summary.has_grading ? "Its report names no tests." : "Load the logs into an output folder to see which tests.";
     rows.push(...row("Fails", "", element("span", "note", why)));
   }
-  for (const doubt of summary.doubts) rows.push(...row("In doubt", "doubt", doubt));
+  // The checks of a reading expect a whole log.
+  for (const doubt of isUnfinished ? [] : summary.doubts) rows.push(...row("In doubt", "doubt", doubt));
   return rows;
 }

@@ -11,7 +11,19 @@ export class TextSearch {
   start(text) {
     if (text === this.text) return;
     Object.assign(this, { text, hits: new Map(), next: text ? 0 : null, failed: false });
-    const { hits } = this;
+    this.begin();
+  }
+
+  // Searches a changed list of runs for the same text. The hits so far stay on show meanwhile.
+  again(total) {
+    this.total = total;
+    if (!this.text) return;
+    Object.assign(this, { hits: new Map(this.hits), next: 0, failed: false });
+    this.begin();
+  }
+
+  begin() {
+    const { text, hits } = this;
     this.gather(text, hits).catch((error) => {
       if (hits !== this.hits) return;
       Object.assign(this, { failed: true, edition: this.edition + 1 });

@@ -1,7 +1,7 @@
 // A run as a transcript: its prompts, its task, and then every step and message in order. Each of them is an entry,
 // and an entry's place is its number. Only a few pages of entries are in the document, so a long run opens at once.
 import { openStep } from "./address.js";
-import { api, element, holding, report } from "./dom.js";
+import { IN_PROGRESS, api, element, holding, report } from "./dom.js";
 import { Finder } from "./finder.js";
 import { absent, isSpeech, messageText, rawLink, stepFacts, stepParts, taskNotice } from "./step_parts.js";
 
@@ -11,6 +11,7 @@ const MARGIN = 8; // pixels above an entry that is scrolled to
 export class Transcript {
   constructor(pane, run) {
     Object.assign(this, { pane, run, steps: pane.graph.steps, requests: new Map(), entries: new Map(), pattern: null, jumps: 0 });
+    this.contents = new WeakMap(); // what each entry in the document was drawn from
     this.scroller = Object.assign(element("div", "turns readable"), { tabIndex: 0 });
     this.finder = new Finder(this);
     this.box = holding("div", "transcript", this.finder.box, this.scroller);
@@ -91,17 +92,61 @@ export class Transcript {
   }
 
   page(number) {
-    const { task, length, per_page: perPage, places } = this.outline;
+    const { task } = this.outline;
     const page = element("div");
     page.dataset.page = number;
     if (number === 0 && task.source !== "log") {
       const text = task.source && messageText({ ...task, style: "speech" }, { folds: true });
       page.append(holding("article", "turn from-user", element("header", "", "Task"), taskNotice(task), text));
     }
-    const end = Math.min(length, (number + 1) * perPage);
-    for (let place = number * perPage; place < end; place += 1) page.append(this.turn(place));
-    if (end === length) page.append(absent(places.length ? "The log ends here." : "This log holds no steps."));
+    this.fill(page);
     return page;
+  }
+
+  // Draws the entries that a page lacks, and those that have changed since they were drawn.
+  fill(page) {
+    const { length, per_page: perPage, places } = this.outline;
+    const start = Number(page.dataset.page) * perPage;
+    const end = Math.min(length, start + perPage);
+    const drawn = [...page.querySelectorAll(":scope > .turn[data-place]")];
+    for (const outdated of [...drawn.slice(end - start), ...page.querySelectorAll(":scope > :not(.turn)")]) outdated.remove();
+    for (let place = start; place < end; place += 1) {
+      const turn = drawn[place - start];
+      if (!turn) page.append(this.turn(place));
+      else if (this.contents.get(turn) !== this.contentAt(place)) turn.replaceWith(this.turn(place));
+    }
+    const lastWords = places.length ? "The log ends here." : "This log holds no steps.";
+    if (end === length) page.append(absent(this.run.outcome === IN_PROGRESS ? "The run is still going." : lastWords));
+  }
+
+  // Fetches the pages on show again, after the run has grown or got other marks. An entry that is as it was stays in
+  // the document, with what the reader has unfolded in it, and the entry at the top of the view stays there.
+  async refresh() {
+    await this.ready;
+    const { scroller } = this;
+    const numbers = [...scroller.children].map((page) => Number(page.dataset.page));
+    const route = `runs/${this.run.id}/transcript`;
+    const outline = await api(route);
+    const pages = await Promise.all(numbers.map((number) => (number * outline.per_page < outline.length ? api(`${route}?page=${number}`) : [])));
+    Object.assign(this, { outline, steps: this.pane.graph.steps, requests: new Map() });
+    const anchor = [...scroller.querySelectorAll(".turn[data-place]")].find((turn) => turn.offsetTop + turn.offsetHeight > scroller.scrollTop);
+    const distance = scroller.scrollTop - anchor?.offsetTop;
+    numbers.forEach((number, index) => {
+      pages[index].forEach((entry, position) => this.entries.set(number * outline.per_page + position, entry));
+      const page = scroller.querySelector(`[data-page="${number}"]`);
+      if (page && this.hasPage(number)) this.fill(page);
+      else page?.remove();
+    });
+    const anchorNow = anchor && this.turnAt(anchor.dataset.place);
+    if (anchorNow) scroller.scrollTop = anchorNow.offsetTop + distance;
+    if (!scroller.childElementCount) await this.reveal(0);
+    await Promise.all([this.extend(), this.finder.recount()]);
+  }
+
+  // Returns a text that changes with all that an entry shows, the id in its links included.
+  contentAt(place) {
+    const entry = this.entries.get(place);
+    return JSON.stringify([this.run.id, entry, this.steps[entry.step]?.phase, this.pane.marks.atStep(entry.step)]);
   }
 
   // Draws an entry anew, for another search or with nothing folded, and returns it.
@@ -121,6 +166,7 @@ export class Transcript {
     const reading = { runId: this.run.id, folds, pattern: this.pattern };
     const turn = "step" in entry ? this.stepTurn(entry, reading) : this.messageTurn(entry, place, reading);
     turn.dataset.place = place;
+    this.contents.set(turn, this.contentAt(place));
     return turn;
   }
 
