@@ -153,7 +153,7 @@ def run(job: Job) -> None:
     store = Store(job.input(INDEX))
 
     counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for system, run_counts in store.map(job, tally, label="inspecting", only_full=False):
+    for system, run_counts in store.map(job, tally, label="inspecting", text=False, only_full=False):
         counts[system].update(run_counts)
     rows = []
     for name, system_runs in runs.groupby("agent_system"):

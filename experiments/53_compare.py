@@ -367,7 +367,9 @@ def run(job: Job) -> None:
         log_refused_pairings(job, systems, shared)
         has = f"{count(len(systems), 'system')} and no such task"
         raise NotEnoughData(not_enough("two systems with a shared task", has))
-    settings = settings_of(Store(job.input(INDEX)))
+    store = Store(job.input(INDEX))
+    settings_of_runs = store.map(job, fairness.settings_of_run, label="settings", text=False, only_full=False)
+    settings = fairness.settings_by_system(settings_of_runs)
     measures = measures_of(job, runs)
 
     tables: Tables = {name: [] for name in COLUMNS}

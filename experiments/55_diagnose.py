@@ -31,6 +31,9 @@ from trajlab.tables import read_rows
 
 EXAMPLES = 3  # runs to read, for each system and cause
 CAUSES = (*submission.CAUSES, *reference_patch.CAUSES, *reference_actions.CAUSES, *run_alone.CAUSES)
+# The names of the causes that can be looked for only with a reference.
+NEED_A_PATCH = tuple(cause.name for cause in reference_patch.CAUSES)
+NEED_ACTIONS = tuple(cause.name for cause in reference_actions.CAUSES)
 DIAGNOSIS_COLUMNS = ("run_id", "agent_system", "resolved", "location", "cause", "step", "evidence", "basis", "signs")
 CAUSE_COLUMNS = (
     *("agent_system", "cause", "words", "mend", "advice", "strength", "caused"),
@@ -44,34 +47,33 @@ def solution_of_winner(run: Run, task_key: str) -> tuple[str, Solution]:
     return task_key, solution_of_run(run)
 
 
-def passing_runs_by_task(job: Job, store: Store, runs: list[Row]) -> dict[str, PassingRuns]:
-    """Return what the passing runs have in common, for tasks with several graded runs and no reference patch."""
+def passing_runs_of(job: Job, store: Store, runs: list[Row]) -> dict[str, PassingRuns]:
+    """Return, by the id of each run whose task has several graded runs, what that task's passing runs have in common."""
     graded = [run for run in runs if run["resolved"] in (0, 1)]
     attempts = Counter(run["task_key"] for run in graded)
     winners = [run for run in graded if run["resolved"] == 1 and attempts[run["task_key"]] > 1 and not run["copy_of"]]
-    a_winner_of = {run["task_key"]: run["run_id"] for run in winners}
-    without_patch = {task for task, run_id in a_winner_of.items() if not store.grading(run_id).reference_patch}
-    task_of = {run["run_id"]: run["task_key"] for run in winners if run["task_key"] in without_patch}
+    task_of = {run["run_id"]: run["task_key"] for run in winners}
     solutions: dict[str, list[Solution]] = {}
     for task, solution in store.map_pairs(solution_of_winner, task_of, workers=job.args.workers, label="passing runs"):
         if solution.files:
             solutions.setdefault(task, []).append(solution)
-    return {task: PassingRuns(its_solutions) for task, its_solutions in solutions.items()}
+    by_task = {task: PassingRuns(its_solutions) for task, its_solutions in solutions.items()}
+    return {run["run_id"]: by_task[run["task_key"]] for run in graded if run["task_key"] in by_task}
 
 
-def reference_for(run: Run, grading: Grading, passing: dict[str, PassingRuns]) -> Reference | None:
+def reference_for(run: Run, grading: Grading, passing: PassingRuns | None) -> Reference | None:
     """Return the task's reference patch, or else what its other passing runs agree on."""
     if grading.reference_patch:
         return from_patch(grading.reference_patch)
     # Only a repository's task is known to be solved by changing certain files. A terminal's has many ways.
     is_repository_task = run.patch is not None or run.repository or "FAIL_TO_PASS" in grading.tests
-    if run.task_key not in passing or not is_repository_task:
+    if passing is None or not is_repository_task:
         return None
     solution = solution_of_run(run) if grading.resolved else Solution()
-    return passing[run.task_key].reference(leave_out=solution if solution.files else None)
+    return passing.reference(leave_out=solution if solution.files else None)
 
 
-def examine(run: Run, grading: Grading, passing: dict[str, PassingRuns]) -> Examined | None:
+def examine(run: Run, grading: Grading, passing: PassingRuns | None) -> Examined | None:
     """Return the signs of a graded run. Among signs of equal strength, an earlier one is preferred as the cause."""
     if grading.resolved is None:
         return None
@@ -93,11 +95,11 @@ def examine(run: Run, grading: Grading, passing: dict[str, PassingRuns]) -> Exam
             examined.location = location
             examined.signs += comparison.signs()
     if not examined.location:
-        examined.unchecked += reference_patch.CAUSES
+        examined.unchecked += NEED_A_PATCH
 
     examined.signs += reference_actions.signs(run, grading)
     if not grading.reference_actions and not grading.checks.get("reference_known"):
-        examined.unchecked += tuple(reference_actions.CAUSES)
+        examined.unchecked += NEED_ACTIONS
 
     alone = run_alone.signs(run, grading)
     if any(sign.cause is UNFINISHED_TALK for sign in examined.signs):  # That is the same limit, in a talk's words.
@@ -175,14 +177,15 @@ def cause_rows(system: str, runs: list[Examined], tally: Tally, chosen: dict[str
 
 def lacks_a_reference(run: Examined) -> bool:
     """Return whether it is a failure that could be compared with neither a patch nor reference actions."""
-    return not run.resolved and {*reference_patch.CAUSES, *reference_actions.CAUSES} <= set(run.unchecked)
+    return not run.resolved and {*NEED_A_PATCH, *NEED_ACTIONS} <= set(run.unchecked)
 
 
 def run(job: Job) -> None:
     store = Store(job.input(INDEX))
     runs = read_rows(job.input("runs.csv"))
-    passing = passing_runs_by_task(job, store, runs)
-    graded = [examined for examined in store.map_graded(job, examine, "diagnosis", [passing]) if examined]
+    # Each run is handed only its own task's passing runs, so that a new run outdates no other task's results.
+    passing = passing_runs_of(job, store, runs)
+    graded = [examined for examined in store.map_graded(job, examine, "diagnosis", values=passing) if examined]
 
     by_system: dict[str, list[Examined]] = {}
     for examined in graded:

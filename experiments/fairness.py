@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from data.doubts import failed_checks
 from data.exits import errored, was_cut_off
 from data.health import SIGNS
+from data.record import Run
 from data.store import Store
 from metrics.paired import Tally, success_p
 from metrics.resampling import ALPHA, MIN_TASKS, holm
@@ -25,16 +26,26 @@ STATES = ("complete", "cut_off", "errored", "ungraded")  # of a run, from the be
 Settings = dict[str, set[Any]]  # the values that each setting takes in one system's runs
 
 
-def settings_of(store: Store) -> dict[str, Settings]:
-    """Return each system's settings. One value past MAX_VALUES is kept, which is enough to rule a setting out."""
+def settings_of_run(run: Run) -> tuple[str, dict[str, Any]]:
+    """Return the run's system and its settings, the scaffold and the model among them."""
+    return run.agent_system, {"scaffold": run.scaffold, "model": run.model, **run.settings}
+
+
+def settings_by_system(runs: Iterable[tuple[str, dict[str, Any]]]) -> dict[str, Settings]:
+    """Gather the results of `settings_of_run`. One value past MAX_VALUES is kept, which rules a setting out."""
     systems: dict[str, Settings] = {}
-    for run in store.headers():
-        settings = systems.setdefault(run.agent_system, {})
-        for name, value in {"scaffold": run.scaffold, "model": run.model, **run.settings}.items():
+    for system, run_settings in runs:
+        settings = systems.setdefault(system, {})
+        for name, value in run_settings.items():
             values = settings.setdefault(name, set())
             if len(values) <= MAX_VALUES:
                 values.add(value)
     return systems
+
+
+def settings_of(store: Store) -> dict[str, Settings]:
+    """Return each system's settings, for use in a script. Stage 53 gets them from the parallel map."""
+    return settings_by_system(map(settings_of_run, store.headers()))
 
 
 def _listed(values: set[Any]) -> str:

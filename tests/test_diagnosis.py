@@ -44,7 +44,7 @@ OTHER_FIX = diff(CART, new="return max(prices)")
 
 def diagnose(run, reference=FIX, passing=None, **grading_fields):
     """Return the run's location, and its first sign of those that come from a patch."""
-    examined = stage.examine(run, Grading(False, reference_patch=reference, **grading_fields), passing or {})
+    examined = stage.examine(run, Grading(False, reference_patch=reference, **grading_fields), passing)
     causes = (*stage.reference_patch.CAUSES, *stage.submission.CAUSES)
     return examined.location, next((sign for sign in examined.signs if sign.cause in causes), None)
 
@@ -143,7 +143,7 @@ def test_without_a_patch_only_edits_that_lasted_count():
 def test_passing_runs_stand_for_a_reference_by_what_they_share():
     winners = [run_of(FIX + diff(f"shop/{name}.py"), edit("shop/*.py")) for name in ("a", "b", "c")]
     solutions = [solution_of_run(run) for run in winners]
-    passing = {"demo__shop-1": PassingRuns(solutions)}
+    passing = PassingRuns(solutions)
     location, sign = diagnose(run_of(diff("shop/a.py"), edit("shop/a.py")), "", passing)
     assert (location, sign.basis) == ("never_opened", "3 passing runs")
     # A passing run is never its own reference.

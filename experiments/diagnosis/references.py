@@ -41,6 +41,10 @@ class Solution:
     lines: list[Line] = field(default_factory=list)  # without blank lines, comments and docstrings
     indents: list[int] = field(default_factory=list)  # of those lines, where they come from a diff
 
+    @property
+    def parts(self) -> list[object]:
+        return [*self.files, *self.sites, *self.lines]
+
 
 @dataclass
 class Reference:
@@ -141,12 +145,17 @@ def solution_of_run(run: Run) -> Solution:
     return _without_helpers(solution_in(solution_of(run, changes_of(run)), run))
 
 
+@dataclass(init=False)
 class PassingRuns:
     """What the passing runs of one task have in common.
 
     A passing run is compared with the others only. So the parts are kept that all runs have, or all but one.
     That also keeps the work for each run the same, however many attempts the task has.
     """
+
+    _runs: int
+    _candidates: Solution
+    _holders: list[int]  # how many runs have each candidate, in the order of `_candidates.parts`
 
     def __init__(self, solutions: Sequence[Solution]) -> None:
         self._runs = len(solutions)
@@ -157,7 +166,8 @@ class PassingRuns:
             sites=list(dict.fromkeys(site for solution in first_two for site in solution.sites)),
             lines=list(dict.fromkeys(line for solution in first_two for line in solution.lines)),
         )
-        self._holders = Counter(part for solution in solutions for part in self._parts_in(solution))
+        holders = Counter(part for solution in solutions for part in self._parts_in(solution))
+        self._holders = [holders[part] for part in self._candidates.parts]
 
     def _parts_in(self, solution: Solution) -> set[object]:
         """Return those of the candidate files, sites and lines that this solution has."""
@@ -171,9 +181,10 @@ class PassingRuns:
         """Return what every passing run changes, or None if they share no file. `leave_out` is one of these runs."""
         runs = self._runs - 1 if leave_out else self._runs
         left_out = self._parts_in(leave_out) if leave_out else set()
+        holders = dict(zip(self._candidates.parts, self._holders, strict=True))
 
         def is_shared(part: object) -> bool:
-            return self._holders[part] - (part in left_out) == runs
+            return holders[part] - (part in left_out) == runs
 
         shared = Solution(
             files=list(filter(is_shared, self._candidates.files)),

@@ -25,8 +25,8 @@ class Examined:
     cost: float | None
     location: str = ""
     signs: list[Sign] = field(default_factory=list)
-    # The causes that could not be looked for, since they need a reference that this run's task lacks.
-    unchecked: tuple[Cause, ...] = ()
+    # The names of the causes that could not be looked for, since they need a reference that this run's task lacks.
+    unchecked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Tally:
             self._runs[run.resolved] += 1
             shown = {sign.cause.name for sign in run.signs}
             self._with_sign.update((name, run.resolved) for name in shown)
-            self._unchecked.update((cause.name, run.resolved) for cause in run.unchecked if cause.name not in shown)
+            self._unchecked.update((name, run.resolved) for name in run.unchecked if name not in shown)
 
     def shares(self, cause: Cause) -> Shares:
         return Shares(
