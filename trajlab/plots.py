@@ -17,6 +17,7 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 BLUE, ORANGE, GREEN = PALETTE[:3]
 GREY = "#999999"
 OUTCOME_COLOURS = {"resolved": BLUE, "unresolved": ORANGE, "unknown": GREY}
+DPI = 120  # of a PNG
 MAX_ROWS = 40  # of a figure with a row for each system
 # The formats of --figure_format, each with the metadata that keeps the time of drawing out of its files.
 VECTOR_FORMATS = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -133,12 +134,15 @@ def mark_missing(axis: Any, values: Sequence[float]) -> None:
 
 
 def render(figure: Figure, synthetic: bool) -> bytes:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     if synthetic:
         figure.suptitle(f"{figure.get_suptitle()} (synthetic data)", fontsize=13, fontweight="bold")
     picture = io.BytesIO()
-    figure.savefig(
-        picture, format="png", dpi=120, metadata={"Title": figure.get_suptitle()}, pil_kwargs={"compress_level": 2}
-    )
+    figure.set_dpi(DPI)
+    # The canvas draws a figure once. `savefig` would draw it twice if it has an automatic layout.
+    canvas: Any = FigureCanvasAgg(figure)
+    canvas.print_png(picture, metadata={"Title": figure.get_suptitle()}, pil_kwargs={"compress_level": 2})
     return picture.getvalue()
 
 
