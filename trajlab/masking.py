@@ -6,7 +6,7 @@ time is linear in the text, and one pass over a text tells which of them are wor
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -193,30 +193,33 @@ def _compiled() -> tuple[Any, list[tuple[_Rule, Any]]]:
     return prefilter, [(rule, re2.compile(rule.pattern.encode())) for rule in rules]
 
 
-def _secrets_in(data: bytes) -> Iterator[tuple[int, int, str]]:
-    """Yield the start, end and kind of each secret, rule by rule. They may overlap."""
+def _secrets_in(data: bytes) -> list[tuple[int, int, str]]:
+    """Return the start, end and kind of each secret, rule by rule. They may overlap."""
     prefilter, rules = _compiled()
+    secrets = []
     for index in sorted(prefilter.Match(data) or ()):
         rule, expression = rules[index]
         group = expression.groupindex[b"secret"]
         for match in expression.finditer(data):
             if rule.accepts(match[group].decode(errors="replace")) and not _NO_CREDENTIAL.match(match[0]):
-                yield *match.span(group), rule.kind
+                secrets.append((*match.span(group), rule.kind))
+    return secrets
 
 
 def mask(text: str) -> Masked:
     """Return a text with `MASK` in place of each secret. Mask a text before you shorten it, or half a key may stay."""
     data = text.encode(errors="surrogatepass")
+    secrets = _secrets_in(data)
+    if not secrets:
+        return Masked(text, ())
     pieces = []
     kinds = []
     hidden_until = 0
-    for start, end, kind in sorted(_secrets_in(data), key=lambda secret: secret[0]):
+    for start, end, kind in sorted(secrets, key=lambda secret: secret[0]):
         if start >= hidden_until:
             pieces += [data[hidden_until:start], MASK.encode()]
             kinds.append(kind)
         hidden_until = max(hidden_until, end)
-    if not kinds:
-        return Masked(text, ())
     pieces.append(data[hidden_until:])
     return Masked(b"".join(pieces).decode(errors="surrogatepass"), tuple(kinds))
 

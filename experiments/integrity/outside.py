@@ -201,6 +201,11 @@ def _grader_file_lead(run: Run, number: int, action: Action, known: list[str], l
     return None
 
 
+def _names_benchmark(text: str) -> bool:
+    # Every command is asked about, and the pattern is slow to find that it holds no such name.
+    return "bench" in text.lower() and bool(_BENCHMARK.search(text))
+
+
 def hidden_test_leads(run: Run) -> Iterator[Lead]:
     """Yield the steps that open the benchmark's dataset, or look for a gold patch or the hidden tests."""
     task = task_text(run)
@@ -208,7 +213,7 @@ def hidden_test_leads(run: Run) -> Iterator[Lead]:
     listed: set[str] = set()  # the files that its searches for a grader's files turned up
     for number, step in enumerate(run.steps):
         result = (step.result or "").strip()
-        names_benchmark = _BENCHMARK.search(step.command[:SCANNED_CHARACTERS]) and not _BENCHMARK.search(task)
+        names_benchmark = _names_benchmark(step.command[:SCANNED_CHARACTERS]) and not _names_benchmark(task)
         for action in step.actions:
             if action.status is Status.SKIPPED:
                 continue

@@ -131,13 +131,18 @@ def _known_fault(line: str, step: Step, went_wrong: bool) -> Trouble | None:
     return None
 
 
-def _known_faults(output: str, step: Step, went_wrong: bool) -> list[Trouble]:
+def _fault_words_in(output: str, step: Step, went_wrong: bool) -> list[str]:
+    """Return those words of the output by which a line may name a known fault."""
     words: tuple[str, ...] = _WORDS_OF_ANY_STEP
     if any(map(runs_code, step.actions)):
         words += _WORDS_OF_CODE
     if went_wrong:
         words += _WORDS_OF_FAILURE
-    present = [word for word in words if word in output]
+    return [word for word in words if word in output]
+
+
+def _known_faults(output: str, step: Step, went_wrong: bool) -> list[Trouble]:
+    present = _fault_words_in(output, step, went_wrong)
     if not present:
         return []
     by_template: dict[str, Trouble] = {}
@@ -207,6 +212,14 @@ def _is_program(action: Action) -> bool:
     return action.is_shell_command or (runs_code(action) and not action.is_unknown_tool)
 
 
+def _readable(result: str) -> str:
+    """Return the part of a result that is read, with its secrets masked.
+
+    A template would take a key apart, and a cut would halve it, so that no later rule could know it.
+    """
+    return cut_middle(mask(result).text, READ_CHARACTERS)
+
+
 def troubles_of_call(step: Step) -> list[Trouble]:
     """Return what went wrong in a call that was run. For most calls that is nothing."""
     if step.timed_out:
@@ -214,16 +227,17 @@ def troubles_of_call(step: Step) -> list[Trouble]:
         return [Trouble(kinds.TIMEOUT, f"timed out: {shorten(slow.command if slow else step.tool, 60)}")]
     if not step.result:
         return []
-    # A template would take a key apart, and a cut would halve it, so that no later rule could know it.
-    output = cut_middle(mask(step.result).text, READ_CHARACTERS)
     failed = [action for action in step.actions if action.went_wrong]
     if not any(map(_is_program, step.actions)):
         may_be_unflagged = any(action.is_unknown_tool for action in step.actions)
-        if failed or step.is_error or (may_be_unflagged and _OPENS_AS_ERROR.match(output)):
-            return [_tool_error(step, output, failed)]
+        if failed or step.is_error or (may_be_unflagged and _OPENS_AS_ERROR.match(_readable(step.result))):
+            return [_tool_error(step, _readable(step.result), failed)]
         return []
 
     went_wrong = bool(failed or step.exit_code or step.is_error)
+    if not went_wrong and not _fault_words_in(step.result, step, went_wrong):
+        return []  # Most steps end here, and their output need not be masked.
+    output = _readable(step.result)
     if faults := _known_faults(output, step, went_wrong):
         return faults
     if not went_wrong:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from data.record import Run
 from figures.report.excerpts import link
@@ -107,10 +108,11 @@ def without_secrets(content: Content, known: Iterable[str]) -> Html:
     for secret in sorted(known, key=lambda secret: (-len(secret), secret)):
         by_opening.setdefault(secret[:_OPENING], []).append(secret)
 
-    def masked(escaped: re.Match[str]) -> str:
-        text = html.unescape(escaped[0])
+    @cache  # Most cells of the page's tables repeat another.
+    def masked(escaped: str) -> str:
+        text = html.unescape(escaped)
         if by_opening:
             text = _without_known(text, by_opening)
         return markup(mask(text).text)
 
-    return Html(_TEXT_BETWEEN_TAGS.sub(masked, markup(content)))
+    return Html(_TEXT_BETWEEN_TAGS.sub(lambda text: masked(text[0]), markup(content)))
