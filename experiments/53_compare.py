@@ -35,7 +35,7 @@ from metrics.paired import (
     tasks_needed,
 )
 from metrics.resampling import ALPHA, MIN_TASKS, holm, too_few_tasks
-from trajlab.errors import NotEnoughData, not_enough
+from trajlab.errors import NotEnoughData, UserError, not_enough
 from trajlab.job import Job
 from trajlab.lazy import Floats, np, pd
 from trajlab.manifest import Rank
@@ -51,6 +51,13 @@ MAX_SETTINGS = 8  # this and the next two limit a pair's tables in the log
 MAX_DIFFERENCES = 8
 MAX_FLIPS = 5
 
+# The earlier stages' tables that hold measures of behaviour. The stage does without those that are missing.
+MEASURES = {
+    "03_features": "features.csv",
+    "21_patterns": "graph_metrics.csv",
+    "32_waste": "waste_by_run.csv",
+    "51_failures": "failures.csv",
+}
 # The columns of graph_metrics.csv that are compared, besides the anti-patterns.
 PHASES = ("localization_share", "patch_share", "validation_share", "loop_count", "plan_compliant", "validated_last")
 
@@ -73,13 +80,26 @@ Row = dict[str, Any]
 Tables = dict[str, list[Row]]  # the rows of each file in COLUMNS
 
 
-def optional_table(job: Job, name: str) -> pd.DataFrame | None:
-    """Return an earlier stage's table, indexed by run. If it is missing, say so in the log and return None."""
-    reason = job.why_missing(name)
-    if reason:
-        job.log.say(f"The measures of {name} are not compared: {reason}.")
-        return None
-    return job.read_table(name).set_index("run_id")
+def tables_of_measures(job: Job) -> dict[str, pd.DataFrame]:
+    """Return those tables of MEASURES that are up to date, indexed by run. The log names the others."""
+    tables = {}
+    not_run = []
+    for stage, name in MEASURES.items():
+        try:
+            lack_of_data = job.why_lacking(name)
+        except UserError:  # The table is unmade or out of date, as after --quick.
+            not_run.append(stage)
+            continue
+        if lack_of_data:
+            job.log.say(f"The measures of {name} are not compared: {lack_of_data}.")
+        else:
+            tables[name] = job.read_table(name).set_index("run_id")
+    if not_run:
+        job.log.say(
+            f"Not compared: the measures of behaviour from {', '.join(not_run)}, whose results are missing or out of "
+            "date. The verdicts on success do not need them. A run without --quick and --stages adds them."
+        )
+    return tables
 
 
 def failure_measures(failures: pd.DataFrame, by_run: pd.DataFrame) -> pd.DataFrame:
@@ -99,10 +119,11 @@ def failure_measures(failures: pd.DataFrame, by_run: pd.DataFrame) -> pd.DataFra
 def measures_of(job: Job, runs: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each run and a column for each measure of behaviour, from those stages that have run."""
     by_run = runs.set_index("run_id")
-    features = optional_table(job, "features.csv")
-    graphs = optional_table(job, "graph_metrics.csv")
-    waste = optional_table(job, "waste_by_run.csv")
-    failures = optional_table(job, "failures.csv")
+    tables = tables_of_measures(job)
+    features = tables.get("features.csv")
+    graphs = tables.get("graph_metrics.csv")
+    waste = tables.get("waste_by_run.csv")
+    failures = tables.get("failures.csv")
 
     parts = [by_run[["cost", "input_tokens", "output_tokens"]]]
     if features is not None:
@@ -398,13 +419,7 @@ def run(job: Job) -> None:
 STAGE = Stage(
     __file__,
     run,
-    reads={
-        "01_load": (INDEX, "runs.csv"),
-        "03_features": ("features.csv",),
-        "21_patterns": ("graph_metrics.csv",),
-        "32_waste": ("waste_by_run.csv",),
-        "51_failures": ("failures.csv",),
-    },
+    reads={"01_load": (INDEX, "runs.csv"), **{stage: (name,) for stage, name in MEASURES.items()}},
     writes=(*COLUMNS, "comparison.png"),
     add_arguments=lambda parser: add_seed(parser, SEED),
     quick=True,

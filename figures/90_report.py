@@ -92,6 +92,7 @@ class Section:
     body: Callable[[Results], Content]
     question: str = ""  # Near the top of the report, its stages' findings stand as the answer to this.
     terms: tuple[str, ...] = ()  # those of figures/report/terms.toml that its figures use
+    is_always_shown: bool = False  # whether its body has something to show even before its stages have run
 
     @property
     def stage_names(self) -> list[str]:
@@ -122,7 +123,7 @@ SECTIONS = (
     Section("stopping", "Early warning", ("54",), _only("early_warning.png"), "When could we stop?", ("AUC",)),
     Section("probes", "Probes", ("42",), _only("probe_heat_map.png"), "What do activations show?", ("Probe", "AUC")),
     Section("steering", "Steering", ("43",), _only("dose_response.png"), "Is it a lever?", ("Steering",)),
-    Section("systems", "Systems", ("03",), systems),
+    Section("systems", "Systems", ("03",), systems, is_always_shown=True),
     Section("health", "Data health", ("01", "02"), health, "What was read?"),
 )
 
@@ -159,6 +160,11 @@ def sections_for(results: Results) -> list[Section]:
             body = partial(Results.figures, stage=stage)
             sections.append(Section(f"stage-{stage}", title, (stage,), body, earlier.manifest.title or title))
     return sections
+
+
+def is_pending(results: Results, section: Section) -> bool:
+    """Return whether the section has nothing to show until more stages have run, as after --quick."""
+    return not section.is_always_shown and all(stage in results.pending for stage in section.stage_names)
 
 
 def caveats_of(results: Results) -> list[str]:
@@ -203,7 +209,8 @@ def opening(results: Results, shown: list[Section], more_caveats: Sequence[Conte
 def section_of(results: Results, section: Section) -> Html:
     stages = section.stage_names
     lines = [line for stage in stages for line in results.findings.get(stage, [])]
-    lines += [f"Stage {stage} is not here: {results.absent[stage]}." for stage in stages if stage in results.absent]
+    absent = [stage for stage in stages if stage in results.absent and stage not in results.pending]
+    lines += [f"Stage {stage} is not here: {results.absent[stage]}." for stage in absent]
     standing = [stage for stage in stages if stage in results.findings]
     body = markup(section.body(results))
     marks = markup(
@@ -237,7 +244,8 @@ def find_secrets(job: Job, results: Results) -> list[hidden_secrets.RunSecrets]:
 
 def run(job: Job) -> None:
     results = Results(job)
-    sections = sections_for(results)
+    all_sections = sections_for(results)
+    sections = [section for section in all_sections if not is_pending(results, section)]
     about = f"{count(len(results.runs), 'run')} of {count(len(results.runs_by_system()), 'system')}"
     absent = [{"stage": stage, "why": reason} for stage, reason in results.absent.items()]
     exposed = find_secrets(job, results)
@@ -256,6 +264,8 @@ def run(job: Job) -> None:
         secrets_finding=secrets_finding,
         secrets=hidden_secrets.secrets_table(exposed),
         absent=table(absent),
+        pending_stages=results.pending,
+        pending_sections=[section for section in all_sections if section not in sections],
     )
     body = hidden_secrets.without_secrets(body, known={secret for run in exposed for secret in run.values})
     body = linked_to(job.args.viewer_url, body)

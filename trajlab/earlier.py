@@ -9,6 +9,8 @@ from trajlab.manifest import Manifest
 from trajlab.marks import Mark, marks_place, read_marks
 from trajlab.roots import stage_files
 
+SCRIPT_IS_GONE = "its script has been deleted or renamed"
+
 
 @dataclass
 class EarlierStage:
@@ -39,7 +41,7 @@ def _problem_with(earlier: EarlierStage, scripts: set[str]) -> str:
     name = earlier.manifest.stage
     is_gone = earlier.manifest.script_is_gone if earlier.manifest.script else name not in scripts
     if is_gone:
-        return "its script has been deleted or renamed"
+        return SCRIPT_IS_GONE
     try:
         for place in (f"{name}.txt", *earlier.shown_files):
             manifest.vouch_for(earlier.out, name, place)

@@ -81,7 +81,8 @@ def systems(results: Results) -> Iterator[Content]:
         f"run counts every graded run. Brackets are {CONFIDENCE} intervals. A system that ran other tasks may be "
         "higher only because they were easier."
     )
-    yield folded("Their behaviour, feature by feature", results.picture("feature_means.png"))
+    if figure := results.picture("feature_means.png"):
+        yield folded("Their behaviour, feature by feature", figure)
 
 
 def comparison(results: Results) -> Iterator[Content]:

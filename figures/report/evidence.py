@@ -23,6 +23,7 @@ MAX_LISTED = 300  # runs of one claim
 MAX_LEADS = MAX_OPEN
 MAX_PAIRS = 10
 _MAX_HABITUAL_RUNS = 10
+_FEW_MEASURES = 5  # With no more, as when only costs and tokens are known, a pair's measures are named.
 _LEVEL_SCORES = {"attempted": 1, "saw": 2, "used": 3}
 
 Row = dict[str, Any]
@@ -70,7 +71,12 @@ def _behaviour(differences: Sequence[Row]) -> Iterator[Content]:
         if row["p_corrected"] < ALPHA
     ]
     yield tag("h3", "What B does differently, after correction")
+    if not differences:
+        yield tag("p", "No measure could be compared.")
+        return
     yield table(rows) if rows else tag("p", "Nothing clear.")
+    if len(differences) <= _FEW_MEASURES:
+        yield note(f"Only these measures were compared: {', '.join(sorted(row['measure'] for row in differences))}.")
 
 
 def _flipped(tasks: Sequence[Row]) -> Iterator[Content]:

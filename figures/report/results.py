@@ -8,6 +8,7 @@ from data.store import INDEX, Store
 from figures.report.markup import Content, Html, folded, picture, tag
 from figures.report.terms import terms_note
 from trajlab import manifest
+from trajlab.earlier import SCRIPT_IS_GONE
 from trajlab.errors import UserError
 from trajlab.job import Job
 from trajlab.manifest import Rank
@@ -48,6 +49,7 @@ class Results:
         self.runs = read_rows(job.input("runs.csv"))
         self.earlier = job.earlier_stages()
         self.absent: dict[str, str] = {}  # why a stage has no results, or only some
+        self.pending: list[str] = []  # those of them that have yet to run on this input, and that a default run adds
         self.findings: dict[str, list[str]] = {}  # of every stage whose results stand
         for stage in sorted({*job.stage.reads, *self.earlier}):
             self._take(stage)
@@ -60,10 +62,27 @@ class Results:
                 return str(problem)
         return self.earlier[stage].problem if stage in self.earlier else ""
 
+    def _awaits_default_run(self, stage: str) -> bool:
+        """Return whether the stage's results are out of date, and a default run would renew them."""
+        try:
+            last = manifest.load(self._job.out, stage)
+            if not last or not manifest.first_stale(self._job.out, last):
+                return False
+        except UserError:  # A damaged manifest is named as the stage's problem.
+            return False
+        if stage in self._job.stage.reads:
+            return stage not in ON_REQUEST
+        return bool(last.recipe)  # A stage that runs only when named records none.
+
     def _take(self, stage: str) -> None:
         problem = self._problem_with(stage)
         if not (self._job.out / manifest.FOLDER / f"{stage}.json").exists():
             self.absent[stage] = ON_REQUEST.get(stage, "it has not been run")
+            if stage not in ON_REQUEST:
+                self.pending.append(stage)
+        elif problem and problem != SCRIPT_IS_GONE and self._awaits_default_run(stage):
+            self.absent[stage] = "its results are out of date"
+            self.pending.append(stage)
         elif problem:
             # The report is mailed, so it names files from the output folder on.
             self.absent[stage] = problem.removeprefix(f"{self._job.out}/")
