@@ -279,6 +279,10 @@ class Store:
         columns = _RUN_COLUMNS if text else _COLUMNS_WITHOUT_TEXT
         return self._map(function, listed, columns, None, shared, job.args.workers, label)
 
+    def map_headers(self, job: Job, function: Callable[[Run], Result], label: str) -> Iterator[Result]:
+        """Yield `function(run)` for every run, which comes without its steps and messages."""
+        return self._map(function, list(self.listed.values()), ["run"], None, (), job.args.workers, label)
+
     def map_pairs(
         self, function: Callable[..., Result], values: Mapping[str, Any], *shared: Any, workers: int, label: str
     ) -> Iterator[Result]:

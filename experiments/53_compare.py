@@ -141,28 +141,31 @@ def measures_of(job: Job, runs: pd.DataFrame) -> pd.DataFrame:
 
 def results_by_task(runs: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each graded task of one system: successes, attempts, their ratio, and its worst and best run."""
-    worst_first = runs.dropna(subset="resolved").sort_values("resolved", kind="stable")
-    return worst_first.groupby("task_key").agg(
-        successes=("resolved", "sum"),
-        attempts=("resolved", "count"),
-        success=("resolved", "mean"),
-        worst_run=("run_id", "first"),
-        best_run=("run_id", "last"),
-    )
+    graded = runs[["task_key", "run_id", "resolved"]].dropna(subset="resolved")
+    worst_first = graded.sort_values("resolved", kind="stable")
+    by_task = worst_first.astype({"run_id": object}).groupby("task_key")  # Plain strings are quicker to pick from.
+    columns = {
+        "successes": by_task["resolved"].sum(),
+        "attempts": by_task["resolved"].count(),
+        "success": by_task["resolved"].mean(),
+        "worst_run": by_task["run_id"].first(),
+        "best_run": by_task["run_id"].last(),
+    }
+    return pd.DataFrame(columns)
 
 
 def flipped_rows(pair: Row, a: pd.DataFrame, b: pd.DataFrame) -> list[Row]:
     """Return the tasks on which success differs, each with a win of the better system and a loss of the other."""
-    rows = []
-    for task in a.index[a["success"] != b["success"]]:
-        success_a = a["success"][task]
-        success_b = b["success"][task]
-        row = {**pair, "task_key": task, "success_a": success_a, "success_b": success_b}
-        is_b_better = success_b > success_a
-        row["run_a"] = a.at[task, "worst_run" if is_b_better else "best_run"]
-        row["run_b"] = b.at[task, "best_run" if is_b_better else "worst_run"]
-        rows.append(row)
-    return rows
+    is_b_better = b["success"] > a["success"]
+    columns = {
+        "task_key": a.index,
+        "success_a": a["success"],
+        "success_b": b["success"],
+        "run_a": a["worst_run"].where(is_b_better, a["best_run"]),
+        "run_b": b["best_run"].where(is_b_better, b["worst_run"]),
+    }
+    flipped = pd.DataFrame(columns)[a["success"] != b["success"]]
+    return [pair | dict(zip(columns, cells, strict=True)) for cells in flipped.to_numpy()]
 
 
 def pass_at_k_rows(pair: Row, a: pd.DataFrame, b: pd.DataFrame) -> list[Row]:
@@ -241,14 +244,14 @@ def behaviour(pair: Row, first: pd.DataFrame, second: pd.DataFrame, measures: pd
     """Return a row for each measure that varies between A and B, and that both have on enough of the same tasks."""
     first = fairness.with_behaviour(first)
     second = fairness.with_behaviour(second)
-    tasks = sorted(set(first["task_key"]) & set(second["task_key"]))
+    tasks = sorted(set(first["task_key"].tolist()) & set(second["task_key"].tolist()))
     if not tasks:
         return []
     a, runs_a, squares_a = summary_by_task(first, measures, tasks)
     b, runs_b, squares_b = summary_by_task(second, measures, tasks)
     differences = b - a
     effects = paired_effects(differences.to_numpy(float), Repeats(runs_a, runs_b, squares_a + squares_b))
-    values = measures.loc[[*first["run_id"], *second["run_id"]]]
+    values = measures.loc[pd.concat([first["run_id"], second["run_id"]])]
     rows = []
     for name, mean, margin, effect_size, p_value in zip(differences.columns, *effects, strict=True):
         paired = differences[name].dropna()
@@ -284,8 +287,10 @@ def compare(
 ) -> None:
     """Add one pair's rows to every table. `pair` names A and B, and `sides` holds all the runs of each."""
     first, second = sides
-    shared_a = first[first["task_key"].isin(second["task_key"])]
-    shared_b = second[second["task_key"].isin(first["task_key"])]
+    tasks_a = first["task_key"].astype(object)  # On pandas' own strings, `isin` is many times slower.
+    tasks_b = second["task_key"].astype(object)
+    shared_a = first[tasks_a.isin(tasks_b)]
+    shared_b = second[tasks_b.isin(tasks_a)]
 
     differences = {
         "setting": fairness.differing_settings(settings[pair["system_a"]], settings[pair["system_b"]]),
@@ -389,8 +394,7 @@ def run(job: Job) -> None:
         has = f"{count(len(systems), 'system')} and no such task"
         raise NotEnoughData(not_enough("two systems with a shared task", has))
     store = Store(job.input(INDEX))
-    settings_of_runs = store.map(job, fairness.settings_of_run, label="settings", text=False, only_full=False)
-    settings = fairness.settings_by_system(settings_of_runs)
+    settings = fairness.settings_by_system(store.map_headers(job, fairness.settings_of_run, label="settings"))
     measures = measures_of(job, runs)
 
     tables: Tables = {name: [] for name in COLUMNS}

@@ -113,7 +113,7 @@ def runs_in_doubt(runs: pd.DataFrame) -> int:
     """Count the runs that failed a reading check. A table from before the checks existed has none."""
     if "doubt" not in runs:
         return 0
-    return sum(bool(failed_checks({"doubt": cell})) for cell in runs["doubt"])
+    return sum(int(number) for cell, number in runs["doubt"].value_counts().items() if failed_checks({"doubt": cell}))
 
 
 def account(own: pd.DataFrame, other: pd.DataFrame) -> dict[str, int]:
@@ -124,7 +124,7 @@ def account(own: pd.DataFrame, other: pd.DataFrame) -> dict[str, int]:
     runs = own
     best_places = runs["state"].map(STATES.index).groupby(runs["task_key"]).min()
     counts = {state: int((best_places == place).sum()) for place, state in enumerate(STATES)}
-    counts["missing"] = len(set(other["task_key"]) - set(runs["task_key"]))
+    counts["missing"] = len(set(other["task_key"].tolist()) - set(runs["task_key"].tolist()))
     return counts
 
 

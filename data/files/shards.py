@@ -84,12 +84,12 @@ def _decode_step(values: list[Any]) -> Step:
 
 
 def decode_run(row: dict[str, Any]) -> Run:
-    """Return the run in a shard's row. The row may lack the columns of the results and the messages."""
+    """Return the run in a shard's row. The row may lack the columns of the steps, results and messages."""
     run = Run(**row["run"])
     # JSON gives lists, where the record has tuples.
     for spans in (run.declared_context or {}, *run.declared_steps):
         spans.update({path: [(start, end) for start, end in ranges] for path, ranges in spans.items()})
-    run.steps = [_decode_step(step) for step in row["steps"]]
+    run.steps = [_decode_step(step) for step in row.get("steps", ())]
     run.messages = [Message(*message) for message in row.get("messages", ())]
     for step, result in zip(run.steps, row.get("results", ()), strict=False):
         if isinstance(result, list) and step.result_message is not None:
