@@ -48,11 +48,15 @@ def solution_of_winner(run: Run, task_key: str) -> tuple[str, Solution]:
 
 
 def passing_runs_of(job: Job, store: Store, runs: list[Row]) -> dict[str, PassingRuns]:
-    """Return, by the id of each run whose task has several graded runs, what that task's passing runs have in common."""
+    """Return, by run, what its task's passing runs have in common, if the task has several runs and no reference."""
     graded = [run for run in runs if run["resolved"] in (0, 1)]
     attempts = Counter(run["task_key"] for run in graded)
     winners = [run for run in graded if run["resolved"] == 1 and attempts[run["task_key"]] > 1 and not run["copy_of"]]
-    task_of = {run["run_id"]: run["task_key"] for run in winners}
+    one_of_each_task = set({run["task_key"]: run["run_id"] for run in winners}.values())
+    # They are read in the store's order, so that a report which grades many runs is opened only once.
+    samples = [run for run in winners if run["run_id"] in one_of_each_task]
+    without_patch = {run["task_key"] for run in samples if not store.grading(run["run_id"]).reference_patch}
+    task_of = {run["run_id"]: run["task_key"] for run in winners if run["task_key"] in without_patch}
     solutions: dict[str, list[Solution]] = {}
     for task, solution in store.map_pairs(solution_of_winner, task_of, workers=job.args.workers, label="passing runs"):
         if solution.files:
