@@ -6,6 +6,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,8 +68,13 @@ def spreadsheet_cell(value: object) -> object:
     return value
 
 
+@lru_cache(maxsize=256)  # Most cells repeat one of the last rows'.
+def _masked(text: str) -> str:
+    return mask(text).text
+
+
 def _without_secret(column: str, value: object) -> object:
-    return mask(value).text if isinstance(value, str) and column not in _NAMING_COLUMNS else value
+    return _masked(value) if isinstance(value, str) and column not in _NAMING_COLUMNS else value
 
 
 def write_masked_table(path: Path, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()) -> None:

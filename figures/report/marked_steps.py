@@ -57,7 +57,8 @@ def marked_steps(store: Store, marks: Sequence[Mark]) -> Iterator[Content]:
         runs = [group for group in groups if group[0].kind == kind]
         summary = f"{kind.replace('_', ' ')}: {count(sum(map(len, runs)), 'mark')} in {count(len(runs), 'run')}"
         examples = [] if is_few else [_excerpt(store, group[0]) for group in runs[:EXAMPLES]]
-        yield folded(summary, examples, table([_row(store, group) for group in runs], MAX_RUNS))
+        rows = [_row(store, group) for group in runs[:MAX_RUNS]]
+        yield folded(summary, examples, table(rows, MAX_RUNS, all_rows=len(runs)))
     strays = [mark for mark in marks if mark.run_id not in store.listed]
     if strays:
         problem = f"Left out: {count(len(strays), 'mark')} whose run_id is no loaded run's, such as {strays[0].run_id}."

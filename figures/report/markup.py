@@ -76,10 +76,11 @@ def note(text: str) -> Html:
     return tag("p", text, class_="faint")
 
 
-def table(rows: Sequence[Mapping[str, Any]], limit: int = 60) -> Html:
+def table(rows: Sequence[Mapping[str, Any]], limit: int = 60, all_rows: int = 0) -> Html:
+    """Return up to `limit` rows, and say how many there are. Give `all_rows` if `rows` holds only the first ones."""
     if not rows:
         return Html("")
-    return render("table.html", names=list(rows[0]), rows=rows[:limit], all_rows=len(rows))
+    return render("table.html", names=list(rows[0]), rows=rows[:limit], all_rows=all_rows or len(rows))
 
 
 def picture(file: Path, description: str) -> Html:
