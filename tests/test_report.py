@@ -52,7 +52,7 @@ def test_results_of_earlier_input_are_left_out(page, tmp_path):
     trajlab("--out", tmp_path / "out", "--stages", "01,90")
     text = show(page, tmp_path / "out")
     assert "may have taken a shortcut" not in text
-    assert "Stage 52_integrity is not here" in text
+    assert "52_integrity its results are out of date" in text
 
 
 def test_the_first_screen_says_which_is_best_why_each_fails_and_what_to_try(page, demo_out):

@@ -62,17 +62,15 @@ class Results:
                 return str(problem)
         return self.earlier[stage].problem if stage in self.earlier else ""
 
-    def _awaits_default_run(self, stage: str) -> bool:
-        """Return whether the stage's results are out of date, and a default run would renew them."""
+    def _first_to_renew(self, stage: str) -> str | None:
+        """Return the stage from which a default run would renew this one's results, if they are out of date."""
         try:
             last = manifest.load(self._job.out, stage)
-            if not last or not manifest.first_stale(self._job.out, last):
-                return False
+            # A stage that runs only when named records no recipe. Nor did the first releases, for any stage.
+            is_default = last and (last.recipe or stage in self._job.stage.reads) and stage not in ON_REQUEST
+            return manifest.first_stale(self._job.out, last) if last and is_default else None
         except UserError:  # A damaged manifest is named as the stage's problem.
-            return False
-        if stage in self._job.stage.reads:
-            return stage not in ON_REQUEST
-        return bool(last.recipe)  # A stage that runs only when named records none.
+            return None
 
     def _take(self, stage: str) -> None:
         problem = self._problem_with(stage)
@@ -80,8 +78,8 @@ class Results:
             self.absent[stage] = ON_REQUEST.get(stage, "it has not been run")
             if stage not in ON_REQUEST:
                 self.pending.append(stage)
-        elif problem and problem != SCRIPT_IS_GONE and self._awaits_default_run(stage):
-            self.absent[stage] = "its results are out of date"
+        elif problem and problem != SCRIPT_IS_GONE and (first := self._first_to_renew(stage)):
+            self.absent[stage] = f"its results are out of date: run stage {first[:2]} and those after it again"
             self.pending.append(stage)
         elif problem:
             # The report is mailed, so it names files from the output folder on.
