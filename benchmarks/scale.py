@@ -2,12 +2,14 @@
 
 python benchmarks/scale.py copies DATA/runs     the per-run stages at 1x and 10x
 python benchmarks/scale.py workers DATA/runs    two workers against one
+python benchmarks/scale.py cluster DATA/runs    two Dask workers on this machine against two local ones
 python benchmarks/scale.py again DATA/runs      a second run with nothing changed
 python benchmarks/scale.py many                 the whole default run on 10,000 and 100,000 generated runs
 python benchmarks/scale.py long                 one run of 5,000 steps, and one with 50 MB of output
 """
 
 import argparse
+import filecmp
 import subprocess
 import sys
 import tempfile
@@ -58,10 +60,23 @@ def copies(runs: Path, folder: Path) -> None:
 
 
 def workers(runs: Path, folder: Path) -> None:
-    for stages in ("01", PER_RUN, "0-99"):
+    for stages in ("01", "0-99"):
         alone, _ = whole_run(runs, "--out", folder / f"{stages}-1", "--stages", stages, "--workers", 1)
         paired, _ = whole_run(runs, "--out", folder / f"{stages}-2", "--stages", stages, "--workers", 2)
         print(f"stages {stages}: {alone:.1f} s against {paired:.1f} s, {alone / paired:.2f}x (target 1.6)", flush=True)
+
+
+def cluster(runs: Path, folder: Path) -> None:
+    from distributed import LocalCluster
+
+    local, _ = whole_run(runs, "--out", folder / "local", "--workers", 2)
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as dask:
+        shared, _ = whole_run(runs, "--out", folder / "dask", "--scheduler", dask.scheduler_address)
+    tables = sorted(file.name for file in (folder / "local/files").glob("*.csv"))
+    equal, _, _ = filecmp.cmpfiles(folder / "local/files", folder / "dask/files", tables, shallow=False)
+    print(
+        f"{shared:.1f} s against {local:.1f} s, {shared / local:.2f}x; {len(equal)} of {len(tables)} tables are equal"
+    )
 
 
 def again(runs: Path, folder: Path) -> None:
@@ -88,7 +103,7 @@ def long(_: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (copies, workers, again, many, long)}
+    measures = {measure.__name__: measure for measure in (copies, workers, cluster, again, many, long)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("runs", type=Path, nargs="?")
