@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from metrics.resampling import ratio
+from model.logistic import l2_regression
 from trajlab.lazy import Floats, Ints, Mask, np, pd
 
 ANCHOR = ("text_length", "thought_length", "doubt_words")
@@ -38,21 +39,24 @@ def _standardised(table: Table, train: Mask) -> Floats:
 
     Each system is scaled alone, since scaffolds differ far more than outcomes do. A missing value becomes the mean.
     """
-    scaled = np.zeros(table.values.shape)
-    for system in np.unique(table.systems):
-        in_system = table.systems == system
-        seen = table.values[in_system & train]
-        counts = (~np.isnan(seen)).sum(axis=0)
-        mean = ratio(np.nansum(seen, axis=0), counts)
-        spread = np.sqrt(ratio(np.nansum((seen - mean) ** 2, axis=0), counts))
-        spread = np.where(spread > MIN_SPREAD, spread, 0)
-        scaled[in_system] = np.nan_to_num(ratio(table.values[in_system] - mean, spread))
-    return np.clip(scaled, -CLIP, CLIP)
+    from scipy.sparse import csc_array
+
+    runs = len(train)
+    # A product with this matrix of (systems, runs) sums over each system's training runs.
+    sum_by_system = csc_array((train.astype(float), table.systems, np.arange(runs + 1)))
+    is_missing = np.isnan(table.values)
+    counts = sum_by_system @ ~is_missing
+    means = ratio(sum_by_system @ np.where(is_missing, 0, table.values), counts)
+    deviations = table.values - means[table.systems]
+    deviations[np.isnan(deviations)] = 0
+    spreads = np.sqrt(ratio(sum_by_system @ deviations**2, counts))
+    spreads = np.where(spreads > MIN_SPREAD, spreads, np.inf)  # This scales a constant feature to 0.
+    return np.clip(deviations / spreads[table.systems], -CLIP, CLIP)
 
 
 def fit_and_score(table: Table, outcomes: Floats, train: Mask) -> tuple[Floats, Floats]:
     """Fit on the `train` runs. Return, for every run, the log-odds that its features add and those of its system."""
-    from sklearn.linear_model import LogisticRegression
+    from sklearn import config_context
 
     train = train & ~np.isnan(outcomes)
     scaled = _standardised(table, train)
@@ -62,7 +66,8 @@ def fit_and_score(table: Table, outcomes: Floats, train: Mask) -> tuple[Floats, 
     predictors = np.column_stack([scaled, anchor])
     is_of_system = table.systems[train, None] == np.arange(table.systems.max() + 1)  # (training runs, systems)
     design = np.column_stack([predictors[train], FREE * is_of_system])
-    model = LogisticRegression(C=C, solver="newton-cholesky").fit(design, outcomes[train])
+    with config_context(assume_finite=True, skip_parameter_validation=True):  # The checks take a fifth of a small fit.
+        model = l2_regression(C).fit(design, outcomes[train])
     weights, intercepts = np.split(model.coef_[0], [predictors.shape[1]])
     from_features = predictors @ weights
     from_system = FREE * intercepts[table.systems] + model.intercept_[0]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from model.logistic import l1_regression
 from model.probes.design import Design
 from model.probes.design import Site as Site
 from model.probes.fitting import (
@@ -71,11 +72,8 @@ def controls(site: Site, design: Design, k: int, draws: int, seed: int) -> dict[
 def _l1_scores(scaled: Matrix, labels: Floats, train: NDArray[np.bool_], c: float, seed: int) -> Floats:
     """Return the held-out scores of an L1 logistic regression on all dimensions."""
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(
-        C=c, l1_ratio=1, solver="liblinear", class_weight="balanced", tol=0.01, random_state=seed
-    )
+    model = l1_regression(c, class_weight="balanced", tol=0.01, random_state=seed)
     # An AUC needs only the ranking, which settles long before the weights do.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(scaled[train], labels[train])
