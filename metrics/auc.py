@@ -12,34 +12,50 @@ from metrics.enough import count_tasks
 from metrics.resampling import bootstrap, ratio, task_codes
 from trajlab.lazy import ArrayLike, Floats, np
 
+_CELLS_PER_PART = 100_000  # resamples times runs; so many are scored at once, which fits in the processor's cache
+
 
 class _Ranking:
     """Runs sorted once by group and score, so that the AUC of each resample takes linear time.
 
-    A cell holds the runs that have the same group and the same score.
+    With the unresolved runs in that order, those that a resolved run beats are one stretch of them.
     """
 
     def __init__(self, outcomes: ArrayLike, scores: ArrayLike, groups: ArrayLike | None) -> None:
-        self._outcomes = np.asarray(outcomes, dtype=float)
-        if groups is None:
-            groups = np.zeros(len(self._outcomes))
-        group_and_score = np.column_stack([task_codes(groups), np.asarray(scores, dtype=float)])
-        cells, self._cell_of_run = np.unique(group_and_score, axis=0, return_inverse=True)
-        self._group_starts = np.flatnonzero(np.diff(cells[:, 0], prepend=-1))
+        labels = np.asarray(outcomes, dtype=float)
+        runs = len(labels)
+        group_codes = np.zeros(runs, np.int64) if groups is None else task_codes(groups)
+        # Each group has a range of places of its own, and runs with the same score share a place.
+        places = group_codes * runs + task_codes(np.asarray(scores, dtype=float))
+        order = np.argsort(places, kind="stable")
+        self.resolved = order[labels[order] == 1]
+        self.unresolved = order[labels[order] == 0]
 
-    def auc(self, weights: Floats | float = 1.0) -> float:
-        """Return the share of (resolved, unresolved) pairs within a group that are ranked rightly.
+        rivals = places[self.unresolved]
+        self._ties_start = np.searchsorted(rivals, places[self.resolved], "left")
+        self._ties_end = np.searchsorted(rivals, places[self.resolved], "right")
+        present, self._first_resolved = np.unique(group_codes[self.resolved], return_index=True)
+        self._group_start = np.searchsorted(rivals, present * runs)
+        self._group_end = np.searchsorted(rivals, (present + 1) * runs)
 
-        A tie counts half. `weights` says how often each run counts.
+    def aucs(self, resolved: Floats, unresolved: Floats) -> Floats:
+        """Return the share of (resolved, unresolved) pairs within a group that are ranked rightly. A tie counts half.
+
+        Each row of the arguments is a resample, and says how often each run of `self.resolved` or
+        `self.unresolved` counts.
         """
-        resolved = np.bincount(self._cell_of_run, weights * self._outcomes)
-        unresolved = np.bincount(self._cell_of_run, weights * (1 - self._outcomes))
-        unresolved_below = np.cumsum(unresolved) - unresolved
-        group_resolved = np.add.reduceat(resolved, self._group_starts)
-        group_unresolved = np.add.reduceat(unresolved, self._group_starts)
-        wins = resolved @ (unresolved_below + unresolved / 2)
-        wins_over_earlier_groups = group_resolved @ unresolved_below[self._group_starts]
-        return float(ratio(wins - wins_over_earlier_groups, group_resolved @ group_unresolved))
+        before = np.zeros((len(unresolved), len(self.unresolved) + 1))
+        np.cumsum(unresolved, axis=1, out=before[:, 1:])
+        beaten = before.take(self._ties_start, axis=1) + before.take(self._ties_end, axis=1)
+        wins = np.vecdot(resolved, beaten) / 2
+        group_resolved = np.add.reduceat(resolved, self._first_resolved, axis=1)
+        wins_over_earlier_groups = np.vecdot(group_resolved, before[:, self._group_start])
+        pairs = np.vecdot(group_resolved, before[:, self._group_end] - before[:, self._group_start])
+        return ratio(wins - wins_over_earlier_groups, pairs)
+
+    def auc(self) -> float:
+        """Return the AUC in which every run counts once."""
+        return float(self.aucs(np.ones((1, len(self.resolved))), np.ones((1, len(self.unresolved))))[0])
 
 
 @dataclass(frozen=True)
@@ -60,9 +76,14 @@ def bootstrap_auc(
     """Return the AUC, and its value in each resample of the tasks."""
     codes = task_codes(tasks)
     ranking = _Ranking(outcomes, scores, systems)
+    resolved_tasks = codes[ranking.resolved]
+    unresolved_tasks = codes[ranking.unresolved]
+    resamples_per_part = max(1, _CELLS_PER_PART // len(codes))
 
-    def aucs_of(block: Floats) -> list[float]:
-        return [ranking.auc(weight_of_task[codes]) for weight_of_task in block]
+    def aucs_of(block: Floats) -> Floats:
+        parts = np.split(block, range(resamples_per_part, len(block), resamples_per_part))
+        aucs = [ranking.aucs(part.take(resolved_tasks, axis=1), part.take(unresolved_tasks, axis=1)) for part in parts]
+        return np.concatenate(aucs)
 
     counts = count_tasks(outcomes, codes)
     resampled = bootstrap(aucs_of, int(codes.max()) + 1, seed)

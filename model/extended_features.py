@@ -7,6 +7,7 @@ To add one, add a line to the dict that `_more_step_features` returns (for stage
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from data.actions.paths import is_test_like
@@ -19,11 +20,15 @@ from data.record import Action, Kind, Status, Step
 THIS_FILE = "model/extended_features.py"
 MAX_GAP = 3  # changed lines that are further apart than this count as two places in a file
 # An agent that is unsure says so, as in "wait, maybe the bug is elsewhere".
-_DOUBT = re.compile(r"\b(?:wait|but|however|actually|maybe|hmm|instead|alternatively|might)\b")
+_DOUBT_WORDS = "wait but however actually maybe hmm instead alternatively might".split()
+# Each pattern finds a whole word. One that opened with \b would be tried at every character, which is far slower.
+_DOUBTS = [re.compile(rf"{word}(?<!\w{word})\b") for word in _DOUBT_WORDS]
 
 
-def _doubt_words(thoughts: Sequence[str]) -> int:
-    return len(_DOUBT.findall(" ".join(thoughts).lower()))
+@lru_cache(maxsize=64)  # Stage 54 asks again for the same first steps, for each of its prefixes.
+def _doubt_words(thought: str) -> int:
+    text = thought.lower()
+    return sum(len(pattern.findall(text)) for pattern in _DOUBTS)
 
 
 def _patching_actions(steps: Sequence[Step]) -> list[tuple[int, Action]]:
@@ -49,6 +54,7 @@ def _files_patched(patching: Sequence[tuple[int, Action]]) -> set[str]:
 def _more_step_features(steps: Sequence[Step]) -> dict[str, float]:
     thoughts = [step.thought for step in steps if not step.by_scaffold]
     thought_lengths = [len(thought) for thought in thoughts]
+    doubts = [_doubt_words(thought) for thought in thoughts]
     actions = [(number, action) for number, step in enumerate(steps) for action in step.actions]
     views = [action for _, action in actions if action.kind is Kind.VIEW]
     edits = [action for _, action in actions if action.kind is Kind.EDIT]
@@ -64,10 +70,10 @@ def _more_step_features(steps: Sequence[Step]) -> dict[str, float]:
     return {
         "thought_length": sum(thought_lengths),
         "longest_thought": max(thought_lengths, default=0),
-        "doubt_words": _doubt_words(thoughts),
+        "doubt_words": sum(doubts),
         "thought_before_patch": sum(len(step.thought) for step in steps[: first_patch + 1]),
         "thought_per_step": sum(thought_lengths) / len(steps),
-        "doubt_after_patch": _doubt_words(thoughts[first_patch:]),
+        "doubt_after_patch": sum(doubts[first_patch:]),
         "steps_before_patch": first_patch,
         "patch_steps": len(patch_steps),
         "patch_text": sum(len(steps[number].command) for number in patch_steps),

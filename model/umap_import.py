@@ -7,6 +7,7 @@ from typing import Any
 # types, because the numbers depend on those.
 _HELPER_ARGUMENTS = 3
 _UNUSED = ("pynndescent", "umap.label_prop")  # stage 07 brings its own neighbours, and starts from a PCA
+_LAYOUT_KERNEL = "_optimize_layout_euclidean_single_epoch"
 
 
 def import_umap() -> Any:
@@ -20,6 +21,10 @@ def import_umap() -> Any:
     njit: Any = numba.njit
 
     def on_first_call(*arguments: Any, **options: Any) -> Any:
+        if arguments and getattr(arguments[0], "__name__", "") == _LAYOUT_KERNEL and not options.get("parallel"):
+            # UMAP compiles this anew in every process, since numba's cache would confuse it with its parallel twin.
+            # Only the one that a seeded map uses is cached here, so there is nothing to confuse.
+            options["cache"] = True
         if not arguments or hasattr(arguments[0], "__code__"):  # no signature
             return njit(*arguments, **options)
 

@@ -14,7 +14,8 @@ from experiments.stopping import Prefixes, Runs, by_prediction
 from metrics.auc import auc, bootstrap_auc
 from metrics.delong import auc_with_interval
 from metrics.folds import assign_folds
-from model.anchored import Table, out_of_fold
+from model.anchored import Table, fit_and_score, out_of_fold
+from model.extended_features import step_features
 from tests.helpers import run_of, shell, table
 
 failures = import_module("experiments.51_failures")
@@ -120,6 +121,25 @@ def test_later_steps_change_no_prefix_feature():
     assert (idle[3], idle[5]) == (busy[3], busy[5])
     assert idle[10] != busy[10]
     assert list(early.prefix_features(run_of(*start))) == [3]  # a run that has ended at 5 is not still going
+
+
+def test_only_whole_words_count_as_doubt():
+    first, second = run_of("ls", "ls").steps
+    steps = [
+        replace(first, thought="Wait, BUT: await the button, maybe_not, débuté, hmm"),
+        replace(second, thought="but"),
+    ]
+    assert step_features(steps)["doubt_words"] == 4
+
+
+def test_a_system_without_training_runs_or_spread_gets_no_score_from_its_features():
+    features, outcomes, _ = world(0, 1.0)
+    systems = np.arange(len(outcomes)) % 3
+    values = np.where(systems[:, None] == 1, 0.1, features.values)
+    values[::7, 5] = np.nan
+    scores, _ = fit_and_score(Table(values, features.anchor, systems), outcomes, systems != 2)
+    assert not scores[systems > 0].any()
+    assert auc(outcomes[systems == 0], scores[systems == 0]) > 0.7
 
 
 def test_no_extended_feature_comes_from_the_grading(demo_out):

@@ -105,6 +105,23 @@ def test_auc_equals_scikit_learns_and_weighs_systems_by_their_pairs():
     pairs = [outcomes[systems == system].sum() * (1 - outcomes[systems == system]).sum() for system in range(3)]
     assert auc(outcomes, scores, systems) == pytest.approx(np.average(each, weights=pairs))
     assert np.isnan(auc([1, 1], [0.2, 0.4]))
+    assert np.isnan(auc([0, 0], [0.2, 0.4]))
+
+
+def test_each_resampled_auc_equals_scikit_learns_with_the_tasks_as_weights():
+    chance = np.random.default_rng(6)
+    tasks, systems = np.divmod(np.arange(400), 4)
+    scores = chance.integers(9, size=400)
+    # System 0 resolves nothing and system 2 everything, so neither has a pair.
+    outcomes = np.choose(systems, [0, chance.integers(2, size=400), 1, chance.integers(2, size=400)])
+    resampled = bootstrap_auc(outcomes, scores, tasks, systems, 0).resampled
+    (weights,) = task_weights(100, len(resampled), 0)
+    for number in (0, 499, 999):
+        each, pairs = [], []
+        for rows in (systems == 1, systems == 3):
+            each.append(roc_auc_score(outcomes[rows], scores[rows], sample_weight=weights[number]))
+            pairs.append((weights[number] @ outcomes[rows]) * (weights[number] @ (1 - outcomes[rows])))
+        assert resampled[number] == pytest.approx(np.average(each, weights=pairs))
 
 
 def test_auc_intervals():
