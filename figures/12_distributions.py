@@ -66,18 +66,21 @@ def draw_histogram(axis: Any, table: pd.DataFrame, name: str) -> None:
     axis.set(title=title, xscale="log" if logarithmic else "linear")
     if logarithmic:
         axis.xaxis.set_major_formatter("{x:,.0f}")
-        axis.tick_params(axis="x", which="minor", labelbottom=False)
+        axis.minorticks_off()
 
 
 def draw_histograms(job: Job, table: pd.DataFrame) -> None:
     rows = math.ceil(len(FEATURE_NAMES) / HISTOGRAMS_PER_ROW)
-    figure, axes = plots.new_figure("Features by outcome", rows, HISTOGRAMS_PER_ROW, (14, 3 * rows))
+    height = 3 * rows + 0.5  # inches
+    # The margins are fixed, since an automatic layout of so many axes takes longer than drawing them.
+    figure, axes = plots.new_figure("Features by outcome", rows, HISTOGRAMS_PER_ROW, (14, height), layout=None)
+    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.8 / height, top=1 - 1 / height, wspace=0.24, hspace=0.36)
     for axis, name in zip(axes.flat, FEATURE_NAMES, strict=False):
         draw_histogram(axis, table, name)
     for unused_axis in axes.flat[len(FEATURE_NAMES) :]:
         unused_axis.set_axis_off()
     figure.supylabel("share of the outcome's runs", fontsize=10)
-    figure.legend(*axes.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*axes.flat[0].get_legend_handles_labels(), loc="lower center", ncols=3)
     job.write_figure("feature_histograms.png", figure)
 
 

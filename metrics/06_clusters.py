@@ -15,6 +15,7 @@ from data.health import log_caveats
 from metrics.auc import bootstrap_auc
 from metrics.contrasts import contrast
 from metrics.fingerprints import RUN_COLUMNS, consistency, show_bcm, show_success, success, vectors, with_tasks
+from metrics.heat_map import draw_cells
 from metrics.predictor_scores import CHANCE, auc_interval
 from metrics.resampling import ALPHA, CONFIDENCE, MIN_TASKS
 from trajlab import plots
@@ -194,8 +195,6 @@ def log_how_to_read(job: Job, k: int) -> None:
 
 
 def draw(job: Job, swept: pd.DataFrame, deviations: pd.DataFrame, composition: pd.DataFrame) -> None:
-    import seaborn
-
     systems_title = plots.title_for("Where each system's runs fall", len(composition))
     composition = composition.loc[plots.largest(composition.sum(axis=1).to_dict())]
     rows = max(len(composition), round(0.6 * len(deviations)))  # a feature needs less height than a system
@@ -205,7 +204,10 @@ def draw(job: Job, swept: pd.DataFrame, deviations: pd.DataFrame, composition: p
     left.set(xlabel="k", ylabel="silhouette", title="How well separated", ylim=(0, None))
     left.legend()
 
-    seaborn.heatmap(deviations, ax=middle, cmap="RdBu_r", vmin=-2, vmax=2, annot=True, fmt="+.1f", cbar=False)
+    cells = deviations.to_numpy(float)
+    draw_cells(middle, cells, lambda row, column: f"{cells[row, column]:+.1f}", cmap="RdBu_r", vmin=-2, vmax=2)
+    middle.set_xticks(range(len(deviations.columns)), deviations.columns)
+    middle.set_yticks(range(len(deviations)), deviations.index)
     middle.set(xlabel="cluster", title="Raw features, in SD from the mean")
 
     shares = composition.div(composition.sum(axis=1), axis=0)

@@ -17,6 +17,7 @@ from metrics.bcm import bcm_cross_task, bcm_within_tasks
 from metrics.difficulty import LEVELS, MEANINGS, difficulty
 from metrics.faults import fault_shares, faults_of, unequal_faults
 from metrics.fingerprints import by_difficulty, by_system, difference_over_refits, vectors, with_tasks
+from metrics.heat_map import draw_cells
 from metrics.intervals import over_refits, widened_interval
 from metrics.resampling import CONFIDENCE, MIN_TASKS, bootstrap, task_codes
 from trajlab import plots
@@ -252,8 +253,6 @@ def log_controls(job: Job, pairs: list[dict[str, Any]], within: pd.DataFrame, le
 
 
 def draw(job: Job, runs: pd.DataFrame) -> None:
-    import seaborn
-
     tasks = values_by_system(runs, "task_key")
     title = plots.title_for("Tasks that two systems share", len(tasks))
     sizes = {system: len(system_runs) for system, system_runs in by_system(runs)}
@@ -263,10 +262,10 @@ def draw(job: Job, runs: pd.DataFrame) -> None:
     names = [plots.label(system) for system in tasks]
     side = plots.height_for(len(tasks), 0.55) + 1
     figure, axis = plots.new_figure(title, size=(side + 2.5, side))
-    colour_bar = {"label": "share of the row's tasks"}
-    seaborn.heatmap(shares, ax=axis, annot=shared, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar_kws=colour_bar)
-    axis.set_xticks(np.arange(len(names)) + 0.5, names, rotation=30, ha="right")
-    axis.set_yticks(np.arange(len(names)) + 0.5, names, rotation=0)
+    mesh = draw_cells(axis, shares, lambda row, column: str(shared[row, column]), cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(mesh, label="share of the row's tasks")
+    axis.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    axis.set_yticks(range(len(names)), names)
     job.write_figure("confounds.png", figure)
 
 

@@ -18,7 +18,7 @@ FORMAT_VERSION = 3  # Version 2 added `title`, `lacking_cause` and `lacking_orig
 FOLDER = "manifests"
 _LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "lightgbm", "shap", "umap", "pyarrow", "matplotlib")
 # A new release of one of these may change a result. Each is the start of an installed package's folder name.
-DISTRIBUTIONS = (*_LIBRARIES, "scikit_learn-", "numba-", "tree_sitter", "seaborn-")
+DISTRIBUTIONS = (*_LIBRARIES, "scikit_learn-", "numba-", "tree_sitter")
 
 
 class Damaged(UserError):
