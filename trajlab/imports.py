@@ -58,20 +58,27 @@ class Code:
         self._digests: dict[Path, str] = {}
         self._uses: dict[Path, list[Path]] = {}
         self._entries: dict[Path, dict[str, Path]] = {}
+        self._named: dict[str, list[Path]] = {}
 
     def _inside(self, folder: Path) -> dict[str, Path]:
         if folder not in self._entries:
             self._entries[folder] = {entry.name: entry for entry in folder.iterdir()} if folder.is_dir() else {}
         return self._entries[folder]
 
+    def _files_named(self, name: str, importer: Path) -> Iterator[Path]:
+        for module in _possible_modules(name, importer, self._root):
+            siblings = self._inside(module.parent)
+            if f"{module.name}.py" in siblings:
+                yield siblings[f"{module.name}.py"]
+            if module.name in siblings and "__init__.py" in self._inside(module):
+                yield module / "__init__.py"
+
     def _imported_files(self, file: Path, text: str) -> Iterator[Path]:
         for name in set(_imported_names(text)):
-            for module in _possible_modules(name, file, self._root):
-                siblings = self._inside(module.parent)
-                if f"{module.name}.py" in siblings:
-                    yield siblings[f"{module.name}.py"]
-                if module.name in siblings and "__init__.py" in self._inside(module):
-                    yield module / "__init__.py"
+            # Only a relative name means something else in another file.
+            if name.startswith(".") or name not in self._named:
+                self._named[name] = list(self._files_named(name, file))
+            yield from self._named[name]
 
     def _assets(self, file: Path, text: str) -> Iterator[Path]:
         """Yield the files beside a module that it names in quotes, such as a style sheet or a folder of rules."""
