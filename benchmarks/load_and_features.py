@@ -12,7 +12,7 @@ from benchmarks.yardstick import Cost, measure_j, measure_script
 from trajlab.roots import ROOT
 
 TRIALS = 5
-TARGET_J = 4
+TARGET_J = 5
 TARGET_MEGABYTES = 1024
 
 

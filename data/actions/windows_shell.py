@@ -42,8 +42,16 @@ _WINDOWS_SIGN = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
-# A quick test that every text with one of those signs passes.
-_MAY_BE_WINDOWS = re.compile(r"\\|[a-z]-[A-Z]|\$[eE]nv:| -[RLTE][a-z]| /\w |gci|gc |sls|findstr|type |[gs]et-|select-")
+# A quick test that every text with one of those signs passes. Each branch opens with one fixed character, which lets
+# `re` skip all other characters.
+_MAY_BE_WINDOWS = re.compile(
+    r"""
+      \\ | \$[eE]nv: | gci | gc[ ] | sls | findstr | type[ ]
+    | - (?: (?<=[a-z]-)[A-Z] | (?<=[ ]-)[RLTE][a-z] | (?<=[gs]et-) | (?<=select-) )  # Get-Content, -Recurse, get-item
+    | / (?<=[ ]/) \w[ ]                                                             # dir /s
+    """,
+    re.VERBOSE,
+)
 # The signs are looked for in this many characters. The rest is often a file's text.
 _SIGN_REACH = 2000
 _KEYWORDS = frozenset("if elseif else for foreach while do switch try catch finally function param return".split())
