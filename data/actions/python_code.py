@@ -131,15 +131,15 @@ class _Values:
 
 
 @cache
-def _nesting_fields(kind: type[ast.AST]) -> list[str]:
-    return [name for name in kind._fields if name in _NESTING_FIELDS]
+def _nesting_fields(fields: tuple[str, ...]) -> list[str]:
+    return [name for name in fields if name in _NESTING_FIELDS]
 
 
 def _statements_and_calls(tree: ast.Module) -> list[ast.AST]:
     """Return the statements and the calls in them. `ast.walk` would visit ten times as many nodes."""
     nodes: list[ast.AST] = list(tree.body)
     for node in nodes:  # The list grows as the loop runs, so nested nodes get their turn.
-        for name in _nesting_fields(type(node)):
+        for name in _nesting_fields(node._fields):
             child = getattr(node, name)
             for part in child if isinstance(child, list) else [child]:
                 if isinstance(part, _NESTING):
