@@ -1,6 +1,8 @@
 """Secrets are hidden, and ordinary code is left alone. Every key here is invented, and is put together at run time."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -79,3 +81,9 @@ def test_the_kinds_come_in_the_order_of_the_text():
     masked = mask(f"mysql://root:hunter2@db \ud83d GITHUB_TOKEN=ghp_{RANDOM[:36]}")
     assert masked.text == f"mysql://root:{MASK}@db \ud83d GITHUB_TOKEN={MASK}"
     assert masked.kinds == ("Password in URL", "GitHub Token")
+
+
+def test_masking_does_not_silence_later_warnings():
+    program = "import warnings; from trajlab.masking import mask; mask('DB_PASSWORD=hunter22'); warnings.warn('seen')"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "UserWarning: seen" in done.stderr

@@ -5,9 +5,12 @@ since they take every hash and id for a secret, and nothing is verified over the
 time is linear in the text, and one pass over a text tells which of them are worth running at all.
 """
 
+import logging
 import re
+import warnings
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 MASK = "[MASKED]"
@@ -108,7 +111,16 @@ class _Rule(NamedTuple):
     accepts: Callable[[str], bool] = _is_given
 
 
+def _import_detect_secrets() -> None:
+    """Import the library, and undo its sending of every warning in the process to a log that nobody reads."""
+    show_warning = warnings.showwarning
+    import_module("detect_secrets")
+    if warnings.showwarning is not show_warning:
+        logging.captureWarnings(False)
+
+
 def _provider_rules() -> list[_Rule]:
+    _import_detect_secrets()
     from detect_secrets.plugins import (
         aws,
         discord,
