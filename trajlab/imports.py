@@ -18,6 +18,7 @@ _IMPORT = re.compile(
     )""",
     re.MULTILINE | re.VERBOSE,
 )
+_ABOVE_PACKAGE = PACKAGE.parent
 
 
 def _imported_names(text: str) -> Iterator[str]:
@@ -28,26 +29,15 @@ def _imported_names(text: str) -> Iterator[str]:
             yield prefix + name
 
 
-def _possible_modules(name: str, importer: Path, root: Path) -> Iterator[Path]:
-    """Yield the paths, without a suffix, that importing `name` may run. Most names of libraries lead to no file."""
+def _top_and_parts(name: str, importer: Path, root: Path) -> tuple[Path, list[str]]:
+    """Return the folder from which an import starts, and the names that lead on from there."""
     parts = [part for part in name.split(".") if part]
-    if not parts:
-        return
     leading_dots = len(name) - len(name.lstrip("."))
     if leading_dots:
-        top = importer.parents[leading_dots - 1]
-    elif parts[0] == PACKAGE.name:
-        top = PACKAGE.parent
-    elif parts[0] in FOLDERS:
-        top = ROOT
-    else:
-        top = root
-    for length in range(1, len(parts) + 1):
-        yield top.joinpath(*parts[:length])
-        moved_to = MOVED.get(".".join(parts[:length]))
-        # `data.loading.inputs` is a new path, and does not use the module that was once called `data.loading`.
-        if moved_to and not top.joinpath(*parts[: length + 1]).with_suffix(".py").is_file():
-            yield ROOT.joinpath(*moved_to.split("."))
+        return importer.parents[leading_dots - 1], parts
+    if parts[0] == PACKAGE.name:
+        return _ABOVE_PACKAGE, parts
+    return ROOT if parts[0] in FOLDERS else root, parts
 
 
 class Code:
@@ -65,25 +55,40 @@ class Code:
             self._entries[folder] = {entry.name: entry for entry in folder.iterdir()} if folder.is_dir() else {}
         return self._entries[folder]
 
-    def _files_named(self, name: str, importer: Path) -> Iterator[Path]:
-        for module in _possible_modules(name, importer, self._root):
-            siblings = self._inside(module.parent)
-            if f"{module.name}.py" in siblings:
-                yield siblings[f"{module.name}.py"]
-            if module.name in siblings and "__init__.py" in self._inside(module):
-                yield module / "__init__.py"
+    def _module_files(self, folder: Path, name: str) -> Iterator[Path]:
+        siblings = self._inside(folder)
+        if f"{name}.py" in siblings:
+            yield siblings[f"{name}.py"]
+        if name in siblings and "__init__.py" in (contents := self._inside(siblings[name])):
+            yield contents["__init__.py"]
+
+    def _files_run_by(self, top: Path, parts: list[str]) -> Iterator[Path]:
+        """Yield the files that importing a dotted name may run. Most names of libraries lead to none."""
+        folder: Path | None = top
+        for length, part in enumerate(parts, 1):
+            if folder:
+                yield from self._module_files(folder, part)
+                folder = self._inside(folder).get(part)
+            moved_to = MOVED.get(".".join(parts[:length]))
+            # `data.loading.inputs` is a new path, and does not use the module that was once called `data.loading`.
+            is_new_path = folder and length < len(parts) and f"{parts[length]}.py" in self._inside(folder)
+            if moved_to and not is_new_path:
+                module = ROOT.joinpath(*moved_to.split("."))
+                yield from self._module_files(module.parent, module.name)
 
     def _imported_files(self, file: Path, text: str) -> Iterator[Path]:
         for name in set(_imported_names(text)):
+            if not name.strip("."):  # Prose may hold "import ...".
+                continue
             # Only a relative name means something else in another file.
             if name.startswith(".") or name not in self._named:
-                self._named[name] = list(self._files_named(name, file))
+                self._named[name] = list(self._files_run_by(*_top_and_parts(name, file, self._root)))
             yield from self._named[name]
 
     def _assets(self, file: Path, text: str) -> Iterator[Path]:
         """Yield the files beside a module that it names in quotes, such as a style sheet or a folder of rules."""
         for name, entry in self._inside(file.parent).items():
-            if f'"{name}"' not in text or entry.suffix == ".py" or name == "__pycache__":
+            if name.endswith(".py") or name == "__pycache__" or f'"{name}"' not in text:
                 continue
             contents = self._inside(entry)
             is_package_or_output = "__init__.py" in contents or WORK_FOLDER in contents

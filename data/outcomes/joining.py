@@ -1,8 +1,10 @@
 """Join each run to its outcome, and to its patch where its own log lacks it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from data.outcomes.fitting import ids_of
@@ -66,16 +68,23 @@ class ReportSet:
         return []
 
 
+@lru_cache(maxsize=1024)  # Neighbouring files share most of their folders, and making a Path is slow.
+def _folders_above(path: str) -> tuple[Path, ...]:
+    """Return the same as `Path(path).parents`."""
+    parent = os.path.dirname(path)
+    return () if parent == path else (Path(parent), *_folders_above(parent))
+
+
 def report_sets(runs: Sequence[RunRow], summaries: Sequence[Summary]) -> dict[Path, ReportSet]:
     """Return the reports by folder. Each goes to the deepest folder above it that holds runs.
 
     It grades only the runs in there, so one system's report never grades its neighbour's attempt at the same task.
     """
     sources = {run["source"] for run in runs}
-    holds_runs = {folder for source in sources for folder in Path(source).parents}
+    holds_runs = {folder for source in sources for folder in _folders_above(source)}
 
     def home_of(file: str) -> Path | None:
-        return next((folder for folder in Path(file).parents if folder in holds_runs), None)
+        return next((folder for folder in _folders_above(file) if folder in holds_runs), None)
 
     sets: dict[Path, ReportSet] = {}
     for summary in summaries:
@@ -91,7 +100,7 @@ def report_sets(runs: Sequence[RunRow], summaries: Sequence[Summary]) -> dict[Pa
 
 
 def _nearest_first(run: RunRow, by_folder: dict[Path, ReportSet]) -> list[ReportSet]:
-    return [by_folder[folder] for folder in Path(run["source"]).parents if folder in by_folder]
+    return [by_folder[folder] for folder in _folders_above(run["source"]) if folder in by_folder]
 
 
 def _is_never_graded(run: RunRow) -> bool:
