@@ -192,7 +192,8 @@ class Store:
 
     @classmethod
     def open(cls, out: str | Path = "results") -> Self:
-        manifest.vouch_for(Path(out), "01_load", INDEX)
+        if INDEX not in manifest.vouch_for(Path(out), "01_load", INDEX).outputs:
+            raise UserError(f"all runs in {out} are still in progress: try again when one has finished")
         return cls(Path(out) / INDEX)
 
     def run(self, run_id: str) -> Run:

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from data.store import Store
 from tests.growing_logs import age, reading, save
 from tests.helpers import chat, load, log, refusal, results_of, table, trajlab, write
+from trajlab.errors import UserError
 
 LIVE = "--set=01:in_progress"
 HOUR = 3600
@@ -110,4 +112,6 @@ def test_before_any_run_has_finished_the_stages_say_so(tmp_path, capsys):
     save(tmp_path / "runs", "going", [])
     trajlab(tmp_path / "runs", "--out", tmp_path / "out", "--quick", LIVE)
     assert "needs a finished run, has 1 run in progress" in log(tmp_path / "out", "80")
+    with pytest.raises(UserError, match="still in progress"):
+        Store.open(tmp_path / "out")
     assert "minutes above 0" in refusal(capsys, "--out", tmp_path / "out", "--stages=01", f"{LIVE}=0")

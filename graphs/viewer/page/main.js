@@ -19,6 +19,7 @@ const toggles = [...document.querySelectorAll("#toggles input")];
 const panes = [];
 let library, runs, filters, list, detail, labelling, rendering;
 let listed; // the list of runs as the server last gave it, in JSON
+const outdated = new Set(); // the shown runs that have changed, until the page has drawn them anew
 let renders = 0; // This counts the calls of `show`, so that a slow one can see that a newer one has begun.
 
 const activePane = () => panes[Number(address().get("side"))] ?? panes[0];
@@ -225,6 +226,7 @@ async function catchUp() {
   const hasOtherRuns = JSON.stringify(fresh.runs) !== listed;
   listed = JSON.stringify(fresh.runs);
   runs = merged.runs;
+  for (const run of merged.changed) outdated.add(run);
   // A run that has finished has another id. For the reader it is the same run, so the history gets no entry.
   history.replaceState(null, "", linkTo(Object.fromEntries(shown.map(([name, run]) => [name, run.id]))));
   list.current = shown[0]?.[1].id;
@@ -237,13 +239,14 @@ async function catchUp() {
   const place = location.hash;
   const finders = panes.flatMap((pane) => [() => pane.canvas, () => pane.views.patch?.box]);
   const scrollBack = rememberScrolling([...finders, () => $("#detail-body")]);
-  await Promise.all(panes.filter((pane) => pane.run).map((pane) => refreshPane(pane, merged.changed.has(pane.run))));
-  if (merged.changed.size) detail.forget();
-  if (merged.changed.size || !panes.length || !$("#error").hidden) {
+  await Promise.all(panes.filter((pane) => pane.run).map((pane) => refreshPane(pane, outdated.has(pane.run))));
+  if (outdated.size) detail.forget();
+  if (outdated.size || !panes.length || !$("#error").hidden) {
     await render();
     if (place === location.hash) scrollBack();
   }
   await Promise.all(panes.map((pane) => pane.views.transcript?.refresh()));
+  outdated.clear();
 }
 
 function showWarnings(warnings) {
