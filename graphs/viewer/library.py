@@ -128,7 +128,7 @@ def of_folder(out: Path, earlier_marks: MarksReader | None = None) -> Library:
     loaded_at = manifest_times(out).get(_LOADING_STAGE)
     load_manifest = manifest.vouch_for(out, _LOADING_STAGE, INDEX)
     stores = []
-    listing = {}
+    listing: dict[str, dict[str, Any]] = {}
     if table := _vouched(out, "files/runs.csv"):
         stores.append(Store(out / INDEX))
         listing |= _listing(read_rows(table))
