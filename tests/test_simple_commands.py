@@ -62,3 +62,16 @@ def test_the_shortcut_reads_quotes_redirects_and_heredocs():
 )
 def test_other_syntax_is_left_to_the_grammar(text):
     assert parse_simple_commands(text, []) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("cat $x | b | c\ncd x && pytest > f", ["cat $x", "b", "c", "cd x", "pytest"]),
+        ("a | b | c # note\n\nd 2>/dev/null\ne | f | g\nh && i", list("abcdefghi")),
+        ("a | b | c \\\n x 'y\nz'\nd > f", ["a", "b", "c x y\nz", "d"]),
+        ("python - 2>&1 | tar xf - 2>/dev/null", ["python -", "tar xf -"]),
+    ],
+)
+def test_the_grammar_loses_no_line_after_a_long_pipeline_and_no_dash(text, expected):
+    assert [" ".join(command.words) for command in parse_by_grammar(text, [])] == expected

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -15,6 +16,8 @@ from data.actions.simple_commands import Command as Command
 # These match a command, and a word, in which nothing is quoted, expanded or redirected.
 _PLAIN_COMMAND = re.compile(r"[\w./=:,+-][\w./=:,+ -]*").fullmatch
 _PLAIN = re.compile(r"[\w./=:,+-]+").fullmatch
+_LINE_END = re.compile(rb"(?<!\\)(?<!\\\r)\n")  # A backslash before it would continue the line.
+_MAX_PARSES = 4  # of one text. Each further one mends the ends of commands that the last one missed.
 _ESCAPED_IN_WORD = re.compile(r"\\(.)")
 # Variables and functions can make a short text stand for a huge one, as when `a=$a$a` is repeated. Reading stops
 # once they have added this many characters, and as many again as the text has.
@@ -65,6 +68,7 @@ class _Flattener:
         self._scope: tuple[int, ...] = ()
         self._hidden = False
         self._expansion_left = _MAX_EXPANSION + len(source)
+        self.missed_ends: set[int] = set()  # Where a command ends, although the grammar read on into the next line.
 
     def _count_expansion(self, characters: int) -> None:
         self._expansion_left -= characters
@@ -152,8 +156,19 @@ class _Flattener:
         if name and value:
             self._variables[self._text(name)] = self._words(value)
 
+    def _note_missed_end(self, command: Node) -> None:
+        """After `a | b | c`, the grammar may take the next lines for further arguments of `c`."""
+        parts = [child for child in command.children if child.type != "comment"]
+        for part, following in pairwise(parts):
+            if _LINE_END.search(self._source, part.end_byte, following.start_byte):
+                self.missed_ends.add(part.end_byte)
+                return
+
     def _command(self, node: Node) -> None:
-        plain_words = _plain_words(self._text(node))
+        text = self._text(node)
+        if "\n" in text:
+            self._note_missed_end(node)
+        plain_words = _plain_words(text)
         if plain_words and plain_words[0] not in self._functions:
             self._add(plain_words)
             return
@@ -193,6 +208,9 @@ class _Flattener:
         if node.type == "heredoc_redirect":  # `lift_heredocs` did not recognise this one.
             command.stdin_text = ""
             return
+        before = node.prev_sibling if self._source.endswith(b"- ", 0, node.start_byte) else None
+        if before and self._source[before.end_byte : node.start_byte].strip() == b"-":
+            command.words.append("-")  # The grammar drops the dash of `python - 2>&1`.
         descriptor = STANDARD_OUTPUT
         operator = ""
         targets: list[str] = []
@@ -271,8 +289,13 @@ def _plain_words(text: str) -> list[str] | None:
 def parse_by_grammar(text: str, heredocs: list[str]) -> list[Command]:
     """Return the commands of a text from which `lift_heredocs` has taken these bodies."""
     source = text.encode()
-    flattener = _Flattener(source, heredocs)
-    flattener.sequence(_parser().parse(source).root_node)
+    for _ in range(_MAX_PARSES):
+        flattener = _Flattener(source, heredocs)
+        flattener.sequence(_parser().parse(source).root_node)
+        if not flattener.missed_ends:
+            break
+        cuts = [0, *sorted(flattener.missed_ends), len(source)]
+        source = b";".join(source[start:end] for start, end in pairwise(cuts))
     return flattener.commands
 
 

@@ -2,8 +2,7 @@
 
 Most of an agent's commands hold only words, quotes, operators and redirects, as `cd src && grep -n "a b" *.py`
 does. One regular expression reads those several times as quickly as a syntax tree is built and walked. Any other text
-is left to `shell.py`. A command must be read alike either way, so the two shapes on which the grammar departs from
-bash are left to it as well: it drops the dash of `a - 2>&1`, and may join the next lines to `a | b | c`.
+is left to `shell.py`. A command must be read alike either way.
 """
 
 import re
@@ -22,7 +21,7 @@ _KEYWORDS = frozenset(
 
 _BARE = r"[\w./=:,+*-]++"
 _QUOTED = r"""'[^']*+' | "(?:[^"\\$`]++|\\.)*+" """  # Nothing is expanded within these quotes.
-_NO_ARGUMENT = r"\d+[<>] | = | -[ ]+\d+[<>]"  # `2>`, a comparison, and the dash of `- 2>`
+_NO_ARGUMENT = r"\d+[<>] | ="  # `2>`, and a comparison
 _SIMPLE_COMMAND = re.compile(
     rf"""
     (?P<program> [A-Za-z_./][\w./+-]*+ )
@@ -97,17 +96,14 @@ def parse_simple_commands(text: str, heredocs: list[str]) -> list[Command] | Non
     """Return the commands of a text that holds only simple ones, or None for a text that needs the grammar."""
     commands = []
     position = 0
-    pipes = 0  # on this line
     while position < len(text):
         match = _SIMPLE_COMMAND.match(text, position)
         if not match:
             return None
         program, arguments, redirects, then = match.groups()
         position = match.end()
-        line_follows = not then and position < len(text)
-        if program in _KEYWORDS or (line_follows and pipes > 1):
+        if program in _KEYWORDS:
             return None
-        pipes = 0 if line_follows else pipes + (then == "|")
         command = Command([program, *_split_words(arguments)], then or ";")
         if redirects:
             for descriptor, operator, target in _REDIRECT.findall(redirects):
