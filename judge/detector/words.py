@@ -16,7 +16,7 @@ _BREAKS = bytes(byte if chr(byte).isalnum() or byte == ord("_") or byte > 127 el
 # The same, but it keeps the dots, hyphens and slashes of a path.
 _PATH_BREAKS = bytes(byte if chr(byte) in ".-/" else _BREAKS[byte] for byte in range(256))
 _VALUE = re.compile(r"\w+(?:[-.@:]\w+)*")  # such as 2031-02-03, 12.50 or ann@example.org
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")  # the comma in 1,200
+_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}\b)")  # the comma in 1,200
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]+")  # Japanese and Chinese, which have no spaces between words
 _NAME = re.compile(
     rb"""
@@ -123,10 +123,13 @@ def values(text: str) -> set[str]:
             text = "\n".join(_leaves(orjson.loads(text)))
         except orjson.JSONDecodeError:  # it may be JSON that was cut short
             text = text.replace("\\n", " ")
-    spaced_text = _UNSPACED.sub(" ", _THOUSANDS.sub("", text.lower()))
+    phrases = [] if text.isascii() else _UNSPACED.findall(text)
+    spaced_text = _THOUSANDS.sub("", text.lower())
+    if phrases:
+        spaced_text = _UNSPACED.sub(" ", spaced_text)
     words = set(_VALUE.findall(spaced_text))
     text_values = {_without_trailing_zeros(word) if "." in word else word for word in words} - _FILLER
-    for phrase in _UNSPACED.findall(text):
+    for phrase in phrases:
         text_values.update(phrase[start : start + 2] for start in range(len(phrase) - 1))
     return text_values
 

@@ -1,15 +1,16 @@
 """Measure the offline detector without human labels: on planted steps, and on tau-bench's reference actions."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from data.actions.interpret import named_arguments
 from data.actions.tool_rules import load_rules
 from data.record import Grading, Run
 from judge.detector.offline import detect
 from judge.evaluation.planting import PLANTERS, Ground, planted
-from judge.verdicts import Judgement
+from judge.verdicts import Category, Judgement
 from metrics.resampling import success_rate
 
 # The tools that change the database in tau-bench's airline and retail domains. The detector does not know these names.
@@ -42,32 +43,47 @@ def _in_turn(runs: Sequence[Run]) -> Iterable[Judgement]:
     return map(detect, runs)
 
 
-def planted_scores(runs: Sequence[Run], plants: int, seed: int, judge: Judge = _in_turn) -> Iterator[dict[str, Any]]:
-    """Yield a row for each kind of plant. Each plant gets a fresh copy of a run, so that none disturbs another."""
+class _Trial(NamedTuple):
+    kind: str  # the planter's name
+    copy: Run
+    step: int  # the planted step whose verdict counts
+
+
+def _trials(runs: Sequence[Run], plants: int, seed: int) -> Iterator[_Trial]:
+    """Yield up to `plants` of each kind. Each plant gets a fresh copy of a run, so that none disturbs another."""
     rules = load_rules()
-    for planter, category in PLANTERS.items():
+    for planter in PLANTERS:
         chance = random.Random(f"{seed} {planter.__name__}")
-        copies: list[Run] = []
-        judged_steps = []
+        made = 0
         for _ in range(plants * _TRIES_PER_PLANT):
             run = chance.choice(runs)
             plant = planter(Ground(run, runs, chance, rules))
             if plant:
-                copies.append(planted(run, plant))
-                judged_steps.append(plant.before + plant.judged)
-            if len(copies) == plants:
+                made += 1
+                yield _Trial(planter.__name__, planted(run, plant), plant.before + plant.judged)
+            if made == plants:
                 break
 
-        hits = []
-        for step, judgement in zip(judged_steps, judge(copies), strict=True):
-            flagged_as = {flag.step: flag.category for flag in judgement.flags}
-            if category is None:
-                hits.append(step in flagged_as)
-            else:
-                hits.append(flagged_as.get(step) == category)
-        if hits:
-            what_counts = f"found as {category}" if category else "wrongly flagged"
-            yield _row(planter.__name__, what_counts, hits, [copy.task_key for copy in copies])
+
+def planted_scores(runs: Sequence[Run], plants: int, seed: int, judge: Judge = _in_turn) -> Iterator[dict[str, Any]]:
+    """Yield a row for each kind of plant."""
+    # The copies of one run are judged one after another, while the detector still remembers how their texts split.
+    trials = sorted(_trials(runs, plants, seed), key=lambda trial: trial.copy.run_id)
+    flagged_as: dict[str, list[Category | None]] = defaultdict(list)  # by kind
+    tasks: dict[str, list[str]] = defaultdict(list)
+    for trial, judgement in zip(trials, judge([trial.copy for trial in trials]), strict=True):
+        categories = {flag.step: flag.category for flag in judgement.flags}
+        flagged_as[trial.kind].append(categories.get(trial.step))
+        tasks[trial.kind].append(trial.copy.task_key)
+
+    for planter, category in PLANTERS.items():
+        kind = planter.__name__
+        if kind not in flagged_as:
+            continue
+        if category is None:
+            yield _row(kind, "wrongly flagged", [found is not None for found in flagged_as[kind]], tasks[kind])
+        else:
+            yield _row(kind, f"found as {category}", [found == category for found in flagged_as[kind]], tasks[kind])
 
 
 def changes_state(run: Run) -> bool:
