@@ -82,7 +82,8 @@ install_parts() {
   if [[ ,$extras, == *,harness,* ]]; then
     install_torch || fail "Could not install torch. The reason is above, and docs/install.md lists the platforms that have it."
   fi
-  (cd "$root" && install_with "$installer" -e ".${extras:+[$extras]}") ||
+  # The newest google-re2 has no wheel for older Macs, and builds only against C++ libraries that they lack.
+  (cd "$root" && install_with "$installer" --only-binary=google-re2 -e ".${extras:+[$extras]}") ||
     fail "Could not install trajlab's packages with $installer. The reason is above. Run the command again to retry." \
       "docs/install.md says how to choose another Python or installer."
 }
