@@ -18,6 +18,7 @@ from trajlab.job import Job
 from trajlab.lazy import pd
 from trajlab.log import percent
 from trajlab.stage import Stage
+from trajlab.tables import read_rows
 from trajlab.text import count, shorten
 
 SAMPLE_STEPS = 12  # shown of the sample run
@@ -181,13 +182,14 @@ def run(job: Job) -> None:
             "A test merely ended if it exited with 0 but checked nothing, or printed an error that it had caught.",
         ]
     )
-    log_caveats(job.log, runs)
+    run_rows = read_rows(job.input("runs.csv"))  # This is quicker than turning the frame into rows.
+    log_caveats(job.log, run_rows)
     if without_steps := int((runs["detail"] == NO_STEPS).sum()):
         job.manifest.findings.append(
             f"No step was read from {count(without_steps, 'graded run')}. Such a run counts in success rates and "
             "comparisons, but not in behaviour."
         )
-    if doubtful := caveats(runs.to_dict("records")):
+    if doubtful := caveats(run_rows):
         names = ", ".join(doubtful) if len(doubtful) <= MAX_NAMED else count(len(doubtful), "system")
         job.manifest.findings.append(f"Compare {names} with care: see 02_inspect.txt.")
 

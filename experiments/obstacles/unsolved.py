@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 from experiments.obstacles.hits import Walked
 from metrics.resampling import ALPHA
@@ -36,14 +37,20 @@ def unsolved_places(runs: list[Walked]) -> list[Unsolved]:
         if run.resolved:
             solved_by.setdefault(run.agent_system, set()).add(run.task_key)
 
+    @cache  # Most places were run by the same systems.
+    def tried_and_solved(systems: frozenset[str]) -> tuple[int, int]:
+        tried = set().union(*(tasks_of[system] for system in systems))
+        solved = set().union(*(solved_by.get(system, ()) for system in systems))
+        return len(tried), len(solved)
+
     unsolved = []
     for place in sorted(tested.keys() - solved_places):
         # Only the systems that ran here count, so that a weak system's repositories do not stand out.
-        systems = {run.agent_system for run in runs_at[place]}
-        other_tasks = len(set().union(*(tasks_of[system] for system in systems))) - tested[place]
+        tried, solved = tried_and_solved(frozenset(run.agent_system for run in runs_at[place]))
+        other_tasks = tried - tested[place]
         if other_tasks < MIN_TASKS:
             continue
-        rate = len(set().union(*(solved_by.get(system, ()) for system in systems))) / other_tasks
+        rate = solved / other_tasks
         chance = (1 - rate) ** tested[place]
         if chance < ALPHA:
             unsolved.append(Unsolved(place, tested[place], len(runs_at[place]), rate, chance < ALPHA / len(tested)))
