@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from data.doubts import signs_of_misreading
@@ -114,11 +114,16 @@ def caveats(runs: Iterable[Mapping[Any, Any]]) -> dict[str, list[str]]:
     return {system: list(notes.values()) for system, notes in faults_by_system(runs).items() if notes}
 
 
+def rows_of(runs: pd.DataFrame) -> Iterator[dict[Any, Any]]:
+    """Return the table's rows one by one. `to_dict` is slow, and would hold every row at once."""
+    columns = {name: cells.tolist() for name, cells in runs.items()}
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
 def log_caveats(log: Log, runs: pd.DataFrame | Iterable[Mapping[Any, Any]]) -> None:
     rows: Any = runs
-    if hasattr(runs, "to_dict"):  # `to_dict` is slow, and would hold every row at once.
-        columns = {name: cells.tolist() for name, cells in rows.items()}
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    if hasattr(runs, "to_dict"):
+        rows = rows_of(rows)
     if by_system := caveats(rows):
         log.heading("Caveats")
         log.bullets(f"{system}: {'; '.join(notes)}." for system, notes in by_system.items())

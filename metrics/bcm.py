@@ -7,6 +7,7 @@ away the same expression for each task leaves the pairs from different tasks.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from metrics.intervals import widened_interval
 from metrics.resampling import ALPHA, RESAMPLES, bootstrap, ratio, task_codes, too_few_tasks
@@ -38,29 +39,41 @@ class _Directions:
         tasks = max(tasks, int(codes.max(initial=-1)) + 1)
         return cls(*_sums_by_task(unit_vectors, codes[kept], tasks))
 
-    def with_stray(self) -> _Directions:
-        """Return the group with one more task, of the usual size, whose runs are unrelated to all others.
+    @cached_property
+    def task_count(self) -> int:
+        return int(np.count_nonzero(self.counts))
 
+    @cached_property
+    def _own_pairs(self) -> Floats:
+        """For each task, the summed similarity and the number of its own pairs, a run with itself included."""
+        return np.stack([(self.sums**2).sum(axis=1), self.counts**2])
+
+    def _pair_totals(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return, for each row of `weights`, the summed similarity of the cross-task pairs, their number, and the runs.
+
+        Two draws of one task are still one task. So a task drawn w times has w^2 times its own pairs taken away.
+        """
+        own_similarity, own_pairs = self._own_pairs @ (weights**2).T
+        runs = weights @ self.counts
+        similarity = ((weights @ self.sums) ** 2).sum(axis=1) - own_similarity
+        return similarity, runs**2 - own_pairs, runs
+
+    def cross_task(self, weights: Floats) -> Floats:
+        """Return the cross-task BCM for each row of `weights`, which says how often each task was drawn."""
+        similarity, pairs, _ = self._pair_totals(weights)
+        return ratio(similarity, pairs)
+
+    def with_and_without_stray(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return `cross_task` with and without one more task, whose draws are the last column of `weights`.
+
+        That stray task has the usual size, and its runs are unrelated to all others: they add pairs but no similarity.
         A small sample of a consistent system often holds none of its rare odd runs, and then no resample does.
         So the lower end of an interval is taken with this task among those drawn, much as Wilson's interval of a
         success rate allows for a failure that was not seen.
         """
-        size = self.counts.sum() / max(self.task_count, 1)
-        return _Directions(np.vstack([self.sums, np.zeros(self.sums.shape[1])]), np.append(self.counts, size))
-
-    @property
-    def task_count(self) -> int:
-        return int(np.count_nonzero(self.counts))
-
-    def cross_task(self, weights: Floats) -> Floats:
-        """Return the cross-task BCM for each row of `weights`, which says how often each task was drawn.
-
-        Two draws of one task are still one task. So a task drawn w times has w^2 times its own pairs taken away.
-        """
-        squares = weights**2
-        similarity = ((weights @ self.sums) ** 2).sum(axis=1) - squares @ (self.sums**2).sum(axis=1)
-        pairs = (weights @ self.counts) ** 2 - squares @ self.counts**2
-        return ratio(similarity, pairs)
+        similarity, pairs, runs = self._pair_totals(weights[:, :-1])
+        stray_runs = weights[:, -1] * self.counts.sum() / max(self.task_count, 1)
+        return ratio(similarity, pairs + 2 * runs * stray_runs), ratio(similarity, pairs)
 
     def within_task(self) -> Floats:
         """Return the BCM of each task's own runs."""
@@ -106,12 +119,17 @@ class BcmEstimate:
 
 
 def estimate_bcm(fingerprints: ArrayLike, tasks: ArrayLike, seed: int, resamples: int = RESAMPLES) -> BcmEstimate:
-    value = bcm_cross_task(fingerprints, tasks)
-    if note := too_few_tasks(tasks):
+    codes = task_codes(tasks)
+    value = bcm_cross_task(fingerprints, codes)
+    if note := too_few_tasks(codes):
         return BcmEstimate(value, np.nan, np.nan, np.empty(0), note)
-    resampled = bootstrap_bcm(fingerprints, tasks, seed, resamples)
-    directions = _Directions.of(fingerprints, task_codes(tasks))
-    with_stray = bootstrap(directions.with_stray().cross_task, len(directions.counts) + 1, seed, resamples)
+    resampled = bootstrap_bcm(fingerprints, codes, seed, resamples)
+    directions = _Directions.of(fingerprints, codes)
+
+    def bcm_with_stray(weights: Floats) -> Floats:
+        return directions.with_and_without_stray(weights)[0]
+
+    with_stray = bootstrap(bcm_with_stray, len(directions.counts) + 1, seed, resamples)
     low, _ = widened_interval(value, with_stray, directions.task_count)
     _, high = widened_interval(value, resampled, directions.task_count)
     return BcmEstimate(value, max(low, -1.0), min(high, 1.0), resampled, "")
@@ -133,14 +151,10 @@ def bcm_difference(
     first_directions = _Directions.of(first_fingerprints, codes[:split], task_count)
     second_directions = _Directions.of(second_fingerprints, codes[split:], task_count)
 
-    first_with_stray = first_directions.with_stray()
-    second_with_stray = second_directions.with_stray()
-
     def differences_for_each_end(weights: Floats) -> Floats:
-        real_tasks = weights[:, :-1]  # the last column is the stray task's
-        for_low = second_with_stray.cross_task(weights) - first_directions.cross_task(real_tasks)
-        for_high = second_directions.cross_task(real_tasks) - first_with_stray.cross_task(weights)
-        return np.column_stack([for_low, for_high])
+        first_with_stray, first_alone = first_directions.with_and_without_stray(weights)
+        second_with_stray, second_alone = second_directions.with_and_without_stray(weights)
+        return np.column_stack([second_with_stray - first_alone, second_alone - first_with_stray])
 
     # A corrected interval reaches further into the tails, so it needs more resamples.
     resamples = RESAMPLES * min(comparisons, MAX_RESAMPLE_FACTOR)

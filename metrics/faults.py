@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from data.doubts import signs_of_misreading
-from data.health import faults_by_system, replies_of
+from data.health import faults_by_system, replies_of, rows_of
 from data.record import CUT_SHORT
 from metrics.contrasts import contrast
 from metrics.resampling import ALPHA, holm
@@ -30,7 +30,7 @@ def fault_shares(runs: pd.DataFrame) -> pd.DataFrame:
 
 def faults_of(system_runs: pd.DataFrame) -> set[str]:
     """Return the faults for which one system gets a caveat. They are named like the columns of `fault_shares`."""
-    (faults,) = faults_by_system(system_runs.assign(agent_system="").to_dict("records")).values()
+    (faults,) = faults_by_system(rows_of(system_runs.assign(agent_system=""))).values()
     return set(faults)
 
 

@@ -15,12 +15,17 @@ ALPHA = 0.05  # a p-value under this counts as a finding, and every interval has
 CONFIDENCE = f"{100 * (1 - ALPHA):g}%"  # for sentences and figures
 _MIN_DEFINED = 0.9  # the share of resamples in which a statistic must have a value, to get an interval
 _IMAGINARY_TASKS = 2  # whose attempts all agree; they keep a few tasks that happen to be alike from proving much
-_CELLS_PER_BLOCK = 2_000_000  # bounds the memory of a block of resamples
+_CELLS_PER_BLOCK = 150_000  # of resamples; a block this small stays in the processor's cache
 
 
 def task_codes(tasks: ArrayLike) -> Ints:
     """Return a number for each run's task: 0, 1, 2, ... in the sorted order of the tasks."""
-    return np.unique(np.asarray(tasks), return_inverse=True)[1].astype(np.int64)
+    keys = np.asarray(tasks)
+    if keys.dtype != object:
+        return np.unique(keys, return_inverse=True)[1].astype(np.int64)
+    # NumPy compares Python's strings slowly, so only the distinct ones are sorted.
+    code_of = {key: code for code, key in enumerate(sorted(set(keys)))}
+    return np.array([code_of[key] for key in keys], np.int64)
 
 
 def too_few_tasks(tasks: ArrayLike) -> str:
@@ -37,8 +42,8 @@ def task_weights(tasks: int, resamples: int, seed: int) -> Iterator[Floats]:
         rows = min(per_block, resamples - done)
         drawn = chance.integers(tasks, size=(rows, tasks))
         # Each row is moved to a range of its own, so that one bincount counts all rows at once.
-        cells = drawn + tasks * np.arange(rows)[:, None]
-        counts = np.bincount(cells.ravel(), minlength=rows * tasks)
+        drawn += tasks * np.arange(rows)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=rows * tasks)
         yield counts.reshape(rows, tasks).astype(np.float64)
 
 

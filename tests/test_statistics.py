@@ -115,7 +115,7 @@ def test_each_resampled_auc_equals_scikit_learns_with_the_tasks_as_weights():
     # System 0 resolves nothing and system 2 everything, so neither has a pair.
     outcomes = np.choose(systems, [0, chance.integers(2, size=400), 1, chance.integers(2, size=400)])
     resampled = bootstrap_auc(outcomes, scores, tasks, systems, 0).resampled
-    (weights,) = task_weights(100, len(resampled), 0)
+    weights = np.concatenate(list(task_weights(100, len(resampled), 0)))
     for number in (0, 499, 999):
         each, pairs = [], []
         for rows in (systems == 1, systems == 3):
