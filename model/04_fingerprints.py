@@ -230,7 +230,9 @@ def log_classification(job: Job, graded: pd.DataFrame, thresholds: list[float]) 
 
     outcomes = graded["resolved"].astype(int)
     predicted = (graded["probability"] >= graded["threshold"]).astype(int)
-    precision, recall, f1, support = precision_recall_fscore_support(outcomes, predicted, zero_division=np.nan)
+    precision, recall, f1, support = precision_recall_fscore_support(
+        outcomes, predicted, average=None, zero_division=np.nan
+    )
     report = {
         "outcome": ["unresolved", "resolved"],
         "precision": precision,
