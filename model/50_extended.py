@@ -45,6 +45,8 @@ from trajlab.stage import Stage, add_seed
 SEED = 42
 FOLDS = 5
 FOLD_SEEDS = 10  # the regression is fitted on this many different splits into folds
+MANY_RUNS = 10_000  # with more, a fit is slow and differs little from the next
+FEW_FOLD_SEEDS = 4  # for that many runs
 # The fingerprints come from trees with stage 04's settings, so that the two BCMs can be compared. The predictor
 # itself centres every system on its own mean, which would make every BCM zero.
 TREES = 200
@@ -102,6 +104,13 @@ def tree_fingerprints(features: Floats, outcomes: Floats, folds: Ints, seed: int
     return result.shap, result.log_odds
 
 
+def count_fold_seeds(job: Job, runs: int) -> int:
+    if runs <= MANY_RUNS:
+        return FOLD_SEEDS
+    job.log.say(f"With over {MANY_RUNS:,} runs, the regression is fitted on {FEW_FOLD_SEEDS} splits into folds.")
+    return FEW_FOLD_SEEDS
+
+
 def score_models(graded: pd.DataFrame, seed_aucs: list[float], seed: int) -> tuple[pd.DataFrame, dict[str, Auc]]:
     """Return the table of AUCs, and each predictor's AUC within a system with its resamples.
 
@@ -127,7 +136,7 @@ def log_models(
         f"{feature_count} features of {metrics['n'].iloc[0]:,} graded runs, in {FOLDS} folds grouped by task. "
         f"extended is a logistic regression, scaled within systems, that leans on {', '.join(ANCHOR)}; "
         "extended_trees is LightGBM. "
-        f"The AUCs are of the first fold seed. The intervals of the gains hold for all {FOLD_SEEDS}."
+        f"The AUCs are of the first fold seed. The intervals of the gains hold for all {len(seed_aucs)}."
     )
     job.log.table(
         {
@@ -180,7 +189,7 @@ def run(job: Job) -> None:
 
     # The regression is fitted for every fold seed, and the trees only for the first.
     table = Table.of(features, systems)
-    splits = [assign_folds(outcomes, tasks, FOLDS, seed + number) for number in range(FOLD_SEEDS)]
+    splits = [assign_folds(outcomes, tasks, FOLDS, seed + number) for number in range(count_fold_seeds(job, len(runs)))]
     fits = [out_of_fold(table, outcomes, folds) for folds in splits]
     seed_aucs = [auc(outcomes[is_graded], scores[is_graded], systems[is_graded]) for scores, _ in fits]
     from_features, from_system = fits[0]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -140,6 +141,15 @@ def test_a_system_without_training_runs_or_spread_gets_no_score_from_its_feature
     scores, _ = fit_and_score(Table(values, features.anchor, systems), outcomes, systems != 2)
     assert not scores[systems > 0].any()
     assert auc(outcomes[systems == 0], scores[systems == 0]) > 0.7
+
+
+def test_a_large_corpus_gets_fewer_fold_seeds_and_the_log_says_so():
+    extended = import_module("model.50_extended")
+    said = []
+    job = SimpleNamespace(log=SimpleNamespace(say=said.append))
+    assert (extended.count_fold_seeds(job, 10_000), said) == (10, [])
+    assert extended.count_fold_seeds(job, 10_001) == 4
+    assert "4 splits" in said[0]
 
 
 def test_no_extended_feature_comes_from_the_grading(demo_out):
