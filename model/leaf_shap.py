@@ -38,7 +38,9 @@ class _Leaves:
             misses |= turned_away[branches].view(np.uint8) * bits[:, None]
         cells = set_count * np.arange(leaf_count)[:, None] + misses
         # A sparse product adds in one fixed order, so runs with equal features get equal values to the last bit.
-        return sum(credit @ table.take(cells) for credit, table in zip(self.credits, self.tables, strict=True))
+        by_place = [credit @ table.take(cells) for credit, table in zip(self.credits, self.tables, strict=True)]
+        shap: Floats = np.sum(by_place, axis=0)
+        return shap
 
 
 @cache

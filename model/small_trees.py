@@ -48,7 +48,8 @@ def _children(text: str, leaf_counts: Ints) -> Ints:
     tree = np.repeat(np.arange(len(leaf_counts)), 2 * split_counts)
     # LightGBM numbers the nodes within each tree, and writes leaf n as -n - 1.
     children = np.column_stack([_field(text, "left_child", int), _field(text, "right_child", int)]).ravel()
-    return np.where(children >= 0, first_split[tree] + children, first_leaf[tree] - children - 1)
+    nodes: Ints = np.where(children >= 0, first_split[tree] + children, first_leaf[tree] - children - 1)
+    return nodes
 
 
 def _paths(children: Ints, leaves: int) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = Mapping[Any, Any]
+
+_LARGEST_WHOLE = 1e15  # a smaller whole float is written without its ".0"
+_ROWS_AT_ONCE = 5000  # of a frame that is being written; this bounds the memory
 
 # These hold users' text, so an id `0` or `NA` stays a string. Any other column is read as numbers
 # if all its cells are numbers or empty, and as text if not.
@@ -63,7 +66,7 @@ def spreadsheet_cell(value: object) -> object:
         return "'" + value if _ACTIVE.match(value) else value
     if is_missing(value):
         return ""
-    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer() and abs(value) < 1e15):
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer() and abs(value) < _LARGEST_WHOLE):
         return int(value)
     return value
 
@@ -77,25 +80,57 @@ def _without_secret(column: str, value: object) -> object:
     return _masked(value) if isinstance(value, str) and column not in _NAMING_COLUMNS else value
 
 
+def _float_cells(column: pd.Series[float]) -> list[object]:
+    """Return `spreadsheet_cell` of each value, for the whole column at once."""
+    values = column.to_numpy()
+    cells = values.astype(object)
+    is_whole = (values == values.round()) & (abs(values) < _LARGEST_WHOLE)
+    cells[is_whole] = values[is_whole].astype("int64")
+    cells[column.isna().to_numpy()] = ""
+    return list(cells)
+
+
+def _masked_lines_of_frame(frame: pd.DataFrame, names: Sequence[str]) -> Iterator[Sequence[object]]:
+    """Yield the finished cells of each row. A large frame is mostly floats, which need no look at each cell."""
+    floats = {name for name, kind in frame.dtypes.items() if kind == "float64"}
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.iloc[start : start + _ROWS_AT_ONCE]
+        # Rows of no columns would not be listed at all.
+        rows = as_rows(part.drop(columns=list(floats)))[1] or [{}] * len(part)
+        columns = []
+        for name in names:
+            if name in floats:
+                columns.append(_float_cells(part[name]))
+            else:
+                columns.append([spreadsheet_cell(_without_secret(name, row.get(name))) for row in rows])
+        yield from zip(*columns, strict=True)
+
+
 def write_masked_table(path: Path, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()) -> None:
     """Like `write_table`, with keys and passwords masked. A stage's tables and marks may quote any text of a run."""
+    if hasattr(table, "to_dict"):
+        frame: Any = table
+        names = list(columns) or list(frame.columns)
+        _write_cells(path, names, _masked_lines_of_frame(frame, names))
+        return
     all_columns, rows = as_rows(table)
     names = list(columns) or all_columns
-    _write_cells(path, names, ([_without_secret(name, row.get(name)) for name in names] for row in rows))
+    lines = ([spreadsheet_cell(_without_secret(name, row.get(name))) for name in names] for row in rows)
+    _write_cells(path, names, lines)
 
 
 def write_table(path: Path, table: pd.DataFrame | Iterable[Row], columns: Sequence[str] = ()) -> None:
     """Write a frame or rows. Give `columns` where there may be no rows, so that the header survives."""
     all_columns, rows = as_rows(table)
     names = list(columns) or all_columns
-    _write_cells(path, names, ([row.get(name) for name in names] for row in rows))
+    _write_cells(path, names, ([spreadsheet_cell(row.get(name)) for name in names] for row in rows))
 
 
 def _write_cells(path: Path, names: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
         writer = csv.writer(stream)
         writer.writerow(map(spreadsheet_cell, names))
-        writer.writerows(map(spreadsheet_cell, line) for line in lines)
+        writer.writerows(lines)
 
 
 def _typed(cells: Sequence[str], is_text: bool) -> list[Any]:
