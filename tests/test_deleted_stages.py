@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -54,6 +55,14 @@ def test_a_manifest_that_does_not_name_its_script_gets_a_note_and_stays(tmp_path
     (note,) = set_aside_deleted_stages(tmp_path / "out")
     assert "60_mine is not among the stages" in note
     assert (tmp_path / "out/files/kept.csv").is_file()
+
+
+def test_results_from_another_machine_still_open(tmp_path):
+    script = run_a_stage(tmp_path / "theirs/60_mine.py", tmp_path / "out")
+    shutil.rmtree(script.parent)
+    (note,) = set_aside_deleted_stages(tmp_path / "out")
+    assert "60_mine is not among the stages" in note
+    assert manifest.vouch_for(tmp_path / "out", "60_mine", "files/kept.csv").outputs
 
 
 def test_a_manifest_is_synced_and_then_its_folder(tmp_path, monkeypatch):

@@ -10,7 +10,6 @@ from trajlab import kept, manifest
 from trajlab.errors import UserError
 from trajlab.files import LISTING, file_digest
 from trajlab.manifest import Manifest
-from trajlab.roots import stage_files
 from trajlab.text import printable
 
 FOLDER = "deleted_stages"
@@ -58,9 +57,8 @@ def set_aside_deleted_stages(out: Path) -> list[str]:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
         notes.append(printable(f"note: {gone.script} has been deleted or renamed, so its results moved to {folder}."))
-    stages = {file.stem for file in stage_files()}
     for last in manifests:
-        # An older manifest does not say where its script lay, and it may still run from another folder.
-        if not last.script and last.stage not in stages:
+        # These results are from an older release or another machine, where the script may still exist.
+        if not last.has_script and last not in gone_stages:
             notes.append(printable(f"note: {last.stage} is not among the stages, so its results may be out of date."))
     return notes

@@ -7,7 +7,6 @@ from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.manifest import Manifest
 from trajlab.marks import Mark, marks_place, read_marks
-from trajlab.roots import stage_files
 
 SCRIPT_IS_GONE = "its script has been deleted or renamed"
 
@@ -37,10 +36,9 @@ class EarlierStage:
         return read_marks(self.out, self.manifest.stage)
 
 
-def _problem_with(earlier: EarlierStage, scripts: set[str]) -> str:
+def _problem_with(earlier: EarlierStage) -> str:
     name = earlier.manifest.stage
-    is_gone = earlier.manifest.script_is_gone if earlier.manifest.script else name not in scripts
-    if is_gone:
+    if not earlier.manifest.has_script:
         return SCRIPT_IS_GONE
     try:
         for place in (f"{name}.txt", *earlier.shown_files):
@@ -52,7 +50,6 @@ def _problem_with(earlier: EarlierStage, scripts: set[str]) -> str:
 
 def earlier_stages(out: Path, before: str) -> dict[str, EarlierStage]:
     """Return, by name, the stages with a lower number than `before` that have left findings or marks in `out`."""
-    scripts = {file.stem for file in stage_files()}
     stages = {}
     for file in sorted((out / manifest.FOLDER).glob("*.json")):
         name = file.stem
@@ -67,6 +64,6 @@ def earlier_stages(out: Path, before: str) -> dict[str, EarlierStage]:
             continue
         earlier = EarlierStage(out, last)
         if last.findings or earlier.has_marks:
-            earlier.problem = _problem_with(earlier, scripts)
+            earlier.problem = _problem_with(earlier)
             stages[name] = earlier
     return stages

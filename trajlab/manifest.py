@@ -12,7 +12,7 @@ from typing import Any
 
 from trajlab.errors import UserError
 from trajlab.files import file_digest, write_durably
-from trajlab.roots import ROOT, script_of, stage_files
+from trajlab.roots import script_of, stage_files
 
 FORMAT_VERSION = 3  # Version 2 added `title`, `lacking_cause` and `lacking_origin`, and version 3 added the rest.
 FOLDER = "manifests"
@@ -56,14 +56,17 @@ class Manifest:
     lacking_cause: str = ""
     lacking_origin: str = ""
     ranks: dict[str, str] = field(default_factory=dict)  # by finding; one that is not here has the normal rank
-    script: str = ""  # the stage's file, by its whole path if it lies outside the stage folders
+    script: str = ""  # the whole path of the stage's file
+
+    @property
+    def has_script(self) -> bool:
+        """Whether the stage can still be run, from this checkout or from where it last ran."""
+        return Path(self.script).is_file() or any(file.stem == self.stage for file in stage_files())
 
     @property
     def script_is_gone(self) -> bool:
-        """Whether the stage has been deleted or renamed since. A manifest of version 1 cannot tell."""
-        if not self.script or (ROOT / self.script).is_file():
-            return False
-        return all(file.stem != self.stage for file in stage_files())
+        """Whether it is certain that the stage was deleted or renamed. Results from another machine cannot tell."""
+        return bool(self.script) and Path(self.script).parent.is_dir() and not self.has_script
 
     def findings_of_rank(self, rank: Rank) -> list[str]:
         return [finding for finding in self.findings if self.ranks.get(finding, Rank.NORMAL) == rank]

@@ -21,7 +21,6 @@ from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import default_workers, hire
 from trajlab.plots import VECTOR_FORMATS
 from trajlab.reuse import kept_state, method_of, recipe_of, standing
-from trajlab.roots import ROOT
 from trajlab.stage_loading import check_sole_writer
 
 
@@ -149,7 +148,7 @@ class Stage:
         if job.manifest.synthetic:
             blocks.append("SYNTHETIC: made from the synthetic demo corpus; it says nothing about any real agent.")
         if os.path.isfile(self.file):
-            job.manifest.script = str(Path(self.file).resolve()).removeprefix(f"{ROOT}{os.sep}")
+            job.manifest.script = str(Path(self.file).resolve())
         job.commit("\n\n".join([*blocks, job.log.text()]))
         job.manifest.recipe = recipe
         job.manifest.kept = kept_state(job)
