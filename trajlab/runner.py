@@ -11,6 +11,7 @@ from pathlib import Path
 from trajlab.deleted import set_aside_deleted_stages
 from trajlab.errors import ArgumentParser, UserError, exit_on_user_error
 from trajlab.folder import locked
+from trajlab.garbage import rare_collections
 from trajlab.imports import Code
 from trajlab.input_arguments import INPUT_OPTIONS, add_input_arguments
 from trajlab.job import Job
@@ -124,6 +125,7 @@ def stage_options(settings: Sequence[str], stages: Sequence[Stage]) -> dict[str,
     return options
 
 
+@rare_collections()  # It imports every stage.
 def plan(args: argparse.Namespace) -> list[tuple[Stage, argparse.Namespace]]:
     """Return each stage to run with its arguments, all checked before any work starts."""
     stages = _stages_to_run(args)

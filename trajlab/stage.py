@@ -11,6 +11,7 @@ from pathlib import Path
 from trajlab import manifest
 from trajlab.errors import ArgumentParser, EarlierStageLacked, NotEnoughData, exit_on_user_error, positive_int
 from trajlab.folder import empty_scratch, locked
+from trajlab.garbage import rare_collections
 from trajlab.imports import Code
 from trajlab.job import Job, place_of
 from trajlab.kept import keeping
@@ -165,7 +166,7 @@ class Stage:
         The caller holds the output folder's lock. `code` has the digests of the stage's modules.
         """
         code = list(code)
-        with empty_scratch(args.out, f"{lane}-{self.name}") as scratch:
+        with rare_collections(), empty_scratch(args.out, f"{lane}-{self.name}") as scratch:
             # Working out the recipe notes every declared input in a job's manifest, so it gets a job of its own.
             trial = Job(self, args, scratch)
             recipe = recipe_of(trial, code)
