@@ -55,7 +55,7 @@ def _as_list(value: Any) -> list[Any]:
         return [_name_of(kind), value.value]
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return [_name_of(kind), *value]
-    if is_dataclass(kind):
+    if is_dataclass(type(value)):
         return [_name_of(kind), _state_of(value)]
     if kind in (set, frozenset):
         # Equal sets must give equal bytes, whatever their order in this process.

@@ -113,7 +113,8 @@ def _run_row(run: Run, grading: Grading, row: int) -> ParsedRow:
         "doubt": SEPARATOR.join(sorted(run.doubts)),
         "source": run.source,
         "session_id": run.session_id,
-        **health_counts(run),
+        # mypy wants the optional keys among these too, although they are set only once the run is stored.
+        **health_counts(run),  # type: ignore[typeddict-item]
         "empty_patch": None if run.patch is None else not run.patch.strip(),
         "row": row,
         "resolved": grading.resolved,
