@@ -5,7 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.growing_logs import reading, save
+from graphs.viewer.library import of_folder
+from tests.growing_logs import reading, save, watching
 from tests.helpers import trajlab, write
 from tests.test_viewer import get
 from tests.viewer_server import serving
@@ -98,3 +99,30 @@ def test_a_run_can_be_labelled_only_once_it_has_finished(page, runs):
         expect(page.locator(".pane .badge").first).to_have_text("ungraded")
         page.keyboard.press("1")
         expect(page.locator("#labelling .status")).to_contain_text("Saved")
+
+
+@pytest.mark.parametrize("options", [(), ("--label",)])
+def test_a_page_that_was_opened_before_the_first_run_fills(page, runs, options):
+    with watching(runs.parent, runs.parent / "not-yet", "--out", runs.parent / "results") as printed:
+        printed.wait_for("does not exist yet")
+        with serving(*options, cwd=runs.parent) as port:
+            page.goto(f"http://localhost:{port}/")
+            expect(page.locator("#warnings")).to_contain_text("No run has been loaded")
+            runs.rename(runs.parent / "not-yet")
+            expect(page.locator(".pane .badge").first).to_have_text("in progress")
+            expect(page.locator("#warnings")).to_have_count(0)
+            expect(page.locator("#error")).to_be_hidden()
+
+
+def test_redundancy_flags_go_with_their_stages_marks(runs):
+    def flags():
+        return of_folder(runs.parent / "results").flags()
+
+    save(runs, "going", reading(1) * 3, "Submitted")
+    load(runs, "01,30")
+    assert flags()
+    save(runs, "another", reading(1), "Submitted")
+    load(runs)
+    assert not flags()
+    load(runs, "01,30")
+    assert flags()

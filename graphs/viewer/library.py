@@ -25,6 +25,7 @@ from graphs.viewer.run_marks import FolderMarks, MarksReader, manifest_times
 from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.files import digest
+from trajlab.folder import WORK_FOLDER
 from trajlab.tables import is_missing, read_rows
 from trajlab.text import count, printable
 
@@ -89,10 +90,12 @@ def _listing_in_progress(rows: Iterable[Mapping[str, Any]], store: Store) -> dic
     return listing
 
 
-def _flags(out: Path) -> Flags:
-    """Return the redundancy flags. A run's id is a digest of its log, so they stay true whatever was loaded since."""
+def _flags(out: Path, marks: MarksReader) -> Flags:
+    """Return the redundancy flags, unless their stage is out of date: the page then says that it left its marks out."""
     table = out / _FLAGS
-    return _read_flags(table, table.stat().st_mtime_ns) if table.is_file() else {}
+    if not table.is_file() or marks().flags_are_stale:
+        return {}
+    return _read_flags(table, table.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=1)
@@ -121,10 +124,28 @@ def _vouched(out: Path, place: str) -> Path | None:
     return out / place if place in manifest.vouch_for(out, _LOADING_STAGE, place).outputs else None
 
 
+def _before_the_first_run(out: Path) -> Library:
+    """Return the empty library of a folder in which --watch is still waiting."""
+
+    def no_run(run_id: str) -> Run:
+        raise KeyError(run_id)
+
+    return Library(
+        {},
+        run=no_run,
+        synthetic=False,
+        warnings=[f"No run has been loaded into {out} yet. The page fills when stage 01 or --watch has read one."],
+        newer=lambda: of_folder(out) if (out / manifest.FOLDER).is_dir() else None,
+        edition=lambda: "empty",
+    )
+
+
 def of_folder(out: Path, earlier_marks: MarksReader | None = None) -> Library:
     """Return the runs of an output folder. Only the index and runs.csv are read now; a run's text when it is opened."""
     if not (out / manifest.FOLDER).is_dir():
-        raise UserError(f"{out} is no output folder of trajlab: name one, or pass raw logs with --trajs PATH")
+        if (out / WORK_FOLDER).is_dir():
+            return _before_the_first_run(out)
+        raise UserError(f"{out} is not an output folder of trajlab: name one, or pass raw logs with --trajs PATH")
     loaded_at = manifest_times(out).get(_LOADING_STAGE)
     load_manifest = manifest.vouch_for(out, _LOADING_STAGE, INDEX)
     stores = []
@@ -152,7 +173,7 @@ def of_folder(out: Path, earlier_marks: MarksReader | None = None) -> Library:
         listing,
         run=_kept_open(lambda run_id: store_of[run_id].run(run_id)),
         synthetic=load_manifest.synthetic,
-        flags=partial(_flags, out),
+        flags=partial(_flags, out, marks),
         marks=marks,
         grading=lru_cache(_KEPT_OPEN)(lambda run_id: store_of[run_id].grading(run_id)),
         read_many=read_many,

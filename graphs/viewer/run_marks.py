@@ -10,7 +10,7 @@ from typing import Any
 
 from trajlab import manifest
 from trajlab.errors import UserError
-from trajlab.marks import Mark, all_marks
+from trajlab.marks import Mark, all_marks, marks_place
 from trajlab.tables import is_missing, read_rows
 from trajlab.text import count, printable
 
@@ -30,6 +30,7 @@ class FolderMarks:
     flags_stage: str = ""  # the stage that wrote the table of redundancy flags, and whose marks repeat them
     colours: dict[str, str] = field(default_factory=dict)  # by stage
     diagnoses: dict[str, dict[str, Any]] = field(default_factory=dict)  # by run, for the runs that failed
+    flags_are_stale: bool = False
 
     def only_of(self, run_ids: Container[str]) -> "FolderMarks":
         """Return what was said about these runs, and nothing of the others."""
@@ -58,6 +59,14 @@ def _diagnoses(out: Path, stage: str) -> dict[str, dict[str, Any]]:
             step = None if is_missing(row["step"]) else int(row["step"])
             diagnoses[row["run_id"]] = {**texts, "step": step, "words": printable(words.get(row["cause"], ""))}
     return diagnoses
+
+
+def _marks_stand(out: Path, stage: str) -> bool:
+    try:
+        manifest.vouch_for(out, stage, marks_place(stage))
+    except UserError:  # `all_marks` reports the reason.
+        return False
+    return True
 
 
 def manifest_times(out: Path) -> dict[str, int]:
@@ -114,6 +123,7 @@ class MarksReader:
             outputs = manifest.outputs_of(self._out, stage)
             if self._flags_table in outputs:
                 arranged.flags_stage = stage
+                arranged.flags_are_stale = not _marks_stand(self._out, stage)
             if _DIAGNOSES in outputs and _CAUSES in outputs:
                 try:
                     arranged.diagnoses = _diagnoses(self._out, stage)

@@ -234,6 +234,8 @@ async function catchUp() {
   filters.offerRuns(list.runs);
   if (hasOtherRuns) filters.search.again(list.runs.length);
   filters.offerMarks(marks);
+  $("#synthetic").hidden = !fresh.synthetic;
+  showWarnings(fresh.warnings);
   if (merged.gone.size) return; // What is on show stays, until the run is back or the reader opens another.
 
   const place = location.hash;
@@ -250,6 +252,7 @@ async function catchUp() {
 }
 
 function showWarnings(warnings) {
+  $("#warnings")?.remove();
   if (!warnings.length) return;
   const notice = Object.assign(element("div"), { id: "warnings", role: "status" });
   notice.append(...warnings.map((warning) => element("p", "", warning)));
