@@ -8,4 +8,4 @@ if [[ " $* " == *" --stages"* ]]; then
   prepare $extras
 fi
 [[ " $* " != *" --scheduler"* ]] || prepare cluster
-exec "$venv/bin/trajlab" "$@"
+TRAJLAB_COMMAND=$0 exec "$venv/bin/trajlab" "$@"

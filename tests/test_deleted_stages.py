@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import write
+from tests.helpers import trajlab, write, write_runs
 from trajlab import manifest
 from trajlab.deleted import set_aside_deleted_stages
 from trajlab.errors import UserError
@@ -16,6 +16,7 @@ from trajlab.stage import Stage
 def write_two_tables(job):
     job.write_table("kept.csv", [{"a": 1}])
     job.write_table("edited.csv", [{"a": 2}])
+    job.finding("There are two tables.")
 
 
 def run_a_stage(script, out):
@@ -71,3 +72,17 @@ def test_a_manifest_is_synced_and_then_its_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda handle: synced.append(os.fstat(handle).st_ino))
     run_a_stage(tmp_path / "60_mine.py", tmp_path / "out")
     assert synced[-2:] == [file.stat().st_ino, file.parent.stat().st_ino]
+
+
+def test_a_report_from_before_the_deletion_is_out_of_date(tmp_path, capsys):
+    def printed(*arguments):
+        trajlab(*arguments, "--out", tmp_path / "out")
+        return capsys.readouterr().out
+
+    printed(write_runs(tmp_path / "in", "ab"), "--stages=01")
+    script = run_a_stage(tmp_path / "60_mine.py", tmp_path / "out")
+    printed("--stages=90")
+    script.unlink()
+    assert "report.html is out of date" in printed("--stages=01")
+    assert "out of date" not in printed("--stages=90")
+    assert "out of date" not in printed("--stages=01")

@@ -76,3 +76,16 @@ def test_a_report_that_is_out_of_date_is_named(tmp_path, capsys):
     assert "report.html is out of date" in after_new_input
     assert "--stages 02,52,90`" in after_new_input
     assert "out of date" not in printed("--stages", "02,52,90")
+
+
+def test_the_notes_command_also_renews_a_stage_that_did_without_a_stale_table(tmp_path, capsys, monkeypatch):
+    def printed(*arguments):
+        trajlab(*arguments, "--out", tmp_path / "out")
+        return capsys.readouterr().out
+
+    monkeypatch.setenv("TRAJLAB_COMMAND", "./run.sh")
+    printed(write_runs(tmp_path / "in", "ab"), "--stages", "01,55")
+    write_runs(tmp_path / "in", "c")
+    assert f"`./run.sh --out {tmp_path / 'out'} --stages 55,56,90`" in printed("--stages", "01,56,90")
+    assert "--stages 56,90`" in printed("--stages", "55")
+    assert "out of date" not in printed("--stages", "56,90")

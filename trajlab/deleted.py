@@ -2,24 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from trajlab import kept, manifest
-from trajlab.errors import UserError
 from trajlab.files import LISTING, file_digest
 from trajlab.manifest import Manifest
 from trajlab.text import printable
 
 FOLDER = "deleted_stages"
-
-
-def _manifests(out: Path) -> Iterator[Manifest]:
-    for file in sorted((out / manifest.FOLDER).glob("[0-9][0-9]_*.json")):
-        with suppress(UserError):  # The stage that needs a damaged manifest reports it.
-            if last := manifest.load(out, file.stem):
-                yield last
 
 
 def _files_of(out: Path, gone: Manifest, taken_over: set[str]) -> Iterator[str]:
@@ -43,7 +34,7 @@ def _unused_folder(out: Path, stage: str) -> Path:
 
 def set_aside_deleted_stages(out: Path) -> list[str]:
     """Move each such stage's files to a folder of their own, and return a note for each stage."""
-    manifests = list(_manifests(out))
+    manifests = list(manifest.readable(out))
     gone_stages = [last for last in manifests if last.script_is_gone]
     taken_over = {place for last in manifests if last not in gone_stages for place in last.outputs}
     notes = []

@@ -63,7 +63,11 @@ class Job:
         if not writers:
             raise LookupError(f"{self.stage.name} reads {name}: add it to `reads` in its STAGE")
         place = place_of(name)
-        earlier = manifest.vouch_for(self.out, writers[0], place)
+        try:
+            earlier = manifest.vouch_for(self.out, writers[0], place)
+        except UserError:
+            self.manifest.did_without = sorted({*self.manifest.did_without, writers[0]})
+            raise
         self.manifest.inputs.setdefault(earlier.stage, {})[place] = earlier.outputs.get(place)
         self.manifest.synthetic |= earlier.synthetic
         return earlier
@@ -101,7 +105,9 @@ class Job:
         """Return the findings, figures and marks of every lower-numbered stage that has any, by name."""
         if not self.stage.reads_all:
             raise LookupError(f"{self.stage.name} reads every earlier stage: add `reads_all=True` to its STAGE")
-        return earlier_stages(self.out, self.stage.name)
+        stages = earlier_stages(self.out, self.stage.name)
+        self.manifest.summed_up = list(stages)
+        return stages
 
     def output(self, name: str) -> Path:
         """Return where to write a declared file. It moves into place when the stage has ended well."""

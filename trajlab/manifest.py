@@ -4,7 +4,8 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -57,6 +58,8 @@ class Manifest:
     lacking_origin: str = ""
     ranks: dict[str, str] = field(default_factory=dict)  # by finding; one that is not here has the normal rank
     script: str = ""  # the whole path of the stage's file
+    did_without: list[str] = field(default_factory=list)  # the stages whose files were unmade or out of date
+    summed_up: list[str] = field(default_factory=list)  # with `reads_all`, the stages that had findings or marks
 
     @property
     def has_script(self) -> bool:
@@ -116,6 +119,14 @@ def load(out: Path, stage: str) -> Manifest | None:
         return None
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{path} is damaged: run `{script_of(stage, out)}` again") from error
+
+
+def readable(out: Path) -> Iterator[Manifest]:
+    """Yield the folder's manifests in the order of their stages."""
+    for file in sorted((out / FOLDER).glob("[0-9][0-9]_*.json")):
+        with suppress(UserError):  # The stage that needs a damaged manifest reports it.
+            if last := load(out, file.stem):
+                yield last
 
 
 def outputs_of(out: Path, stage: str) -> dict[str, str]:

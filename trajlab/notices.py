@@ -3,8 +3,8 @@
 These notes go to the terminal alone, because a log must be the same as that of a run into an empty folder.
 """
 
-import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from trajlab import manifest
@@ -12,6 +12,7 @@ from trajlab.errors import UserError
 from trajlab.job import Job
 from trajlab.manifest import Manifest
 from trajlab.reuse import NO_EFFECT
+from trajlab.roots import command_for
 from trajlab.text import printable
 
 REPORT = "report.html"
@@ -41,35 +42,45 @@ def removal_notice(job: Job) -> str:
 
 
 def _is_outdated(out: Path, last: Manifest, jobs: Sequence[Job]) -> bool:
-    if manifest.first_stale(out, last):
+    if manifest.first_stale(out, last) or any(job.stage.name in last.did_without for job in jobs):
+        return True
+    if REPORT not in last.outputs:
+        return False
+    if any(manifest.load(out, stage) is None for stage in last.summed_up):  # That stage has been deleted.
         return True
     # The report also shows findings and logs, and says which stages had not run. Its inputs do not record those.
-    return REPORT in last.outputs and any(job.has_news and job.stage.name < last.stage for job in jobs)
+    return any(job.has_news and job.stage.name < last.stage for job in jobs)
 
 
-def _outdated(out: Path, jobs: Sequence[Job]) -> list[Manifest]:
+def _outdated(out: Path, manifests: Sequence[Manifest], jobs: Sequence[Job]) -> list[Manifest]:
     """Return the manifests of the stages that did not run with these jobs, and whose results no longer stand."""
     just_run = {job.stage.name for job in jobs}
     outdated = []
-    for file in sorted((out / manifest.FOLDER).glob("[0-9][0-9]_*.json")):
-        if file.stem in just_run:
-            continue
-        try:
-            last = manifest.load(out, file.stem)
-            if last and _is_outdated(out, last, jobs):
+    for last in manifests:
+        with suppress(UserError):  # The stage that needs a damaged manifest reports it.
+            if last.stage not in just_run and _is_outdated(out, last, jobs):
                 outdated.append(last)
-        except UserError:  # The stage that needs a damaged manifest reports it.
-            continue
     return outdated
+
+
+def _to_renew(outdated: Sequence[Manifest], manifests: Sequence[Manifest]) -> list[str]:
+    """Return the outdated stages and all that would be outdated once those have run, so that one command is enough."""
+    stages: list[str] = []
+    for last in manifests:
+        builds_on = stages if REPORT in last.outputs else [*last.inputs, *last.did_without]
+        if last in outdated or any(stage in stages for stage in builds_on):
+            stages.append(last.stage)
+    return stages
 
 
 def outdated_notice(out: Path, jobs: Sequence[Job]) -> str:
     """Return the note on the results that are out of date when these jobs have ended, or nothing if none are."""
-    outdated = _outdated(out, jobs)
+    manifests = [last for last in manifest.readable(out) if last.has_script]
+    outdated = _outdated(out, manifests, jobs)
     if not outdated:
         return ""
-    numbers = ",".join(last.stage[:2] for last in outdated)
+    numbers = ",".join(stage[:2] for stage in _to_renew(outdated, manifests))
     has_report = any(REPORT in last.outputs for last in outdated) and (out / REPORT).is_file()
     subject = f"{REPORT} is" if has_report else "some results are"
-    command = f"trajlab --out {shlex.quote(str(out))} --stages {numbers}"
+    command = f"{command_for(out)} --stages {numbers}"
     return printable(f"note: {subject} out of date. To renew the stale stages, run `{command}`.")

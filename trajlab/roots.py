@@ -1,6 +1,7 @@
 """Find the stage folders, in a checkout or in an installed wheel."""
 
 import argparse
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -61,9 +62,18 @@ def module_name(file: Path) -> str:
     return f"{file.parent.name}.{file.stem}"
 
 
+def _out_option(out: Path) -> str:
+    return "" if out == Path("results") else f" --out {shlex.quote(str(out))}"
+
+
+def command_for(out: Path) -> str:
+    """Return the command that runs every stage into `out`. run.sh gives its own name: its user has no `trajlab`."""
+    return shlex.quote(os.environ.get("TRAJLAB_COMMAND", "trajlab")) + _out_option(out)
+
+
 def script_of(stage_name: str, out: Path) -> str:
     """Return the command that reruns a stage, for error messages."""
-    where = "" if out == Path("results") else f" --out {shlex.quote(str(out))}"
+    where = _out_option(out)
     if ROOT.name != "stages":
         for file in stage_files():
             if file.stem == stage_name:

@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from trajlab.job import Job
 from trajlab.log import wrap
 from trajlab.notices import outdated_notice, removal_notice
 from trajlab.parallel import hire
-from trajlab.roots import query_or_search, serve, stage_files, watch
+from trajlab.roots import command_for, query_or_search, serve, stage_files, watch
 from trajlab.side_by_side import Turn, perform_all
 from trajlab.stage import Stage, add_running_arguments, lane_of
 from trajlab.stage_loading import check_stages, declares_stage, load_stage, why_no_stage
@@ -201,8 +200,7 @@ def _left_out_notice(turns: Sequence[Turn], out: Path) -> str:
     if not names:
         return ""
     listed = ", ".join(name.replace("_", " ") for name in names)
-    command = "trajlab" if out == Path("results") else f"trajlab --out {shlex.quote(str(out))}"
-    return wrap(f"--quick left out {listed}.") + f"\nFor those too, run: {printable(command)}"
+    return wrap(f"--quick left out {listed}.") + f"\nFor those too, run: {printable(command_for(out))}"
 
 
 def run_stages(args: argparse.Namespace) -> None:

@@ -70,10 +70,9 @@ def summary(manifests: Sequence[Manifest], out: Path) -> str:
     has_report = any("report.html" in manifest.outputs for manifest in manifests)
     place = printable(str(out))
 
-    lines = ["", "Findings (synthetic demo corpus)" if is_synthetic else "Findings"]
-    lines += map(_printed, shown)
-    lines += _not_done(manifests)
-    lines.append("")
+    lines = [""]
+    if listed := [*map(_printed, shown), *_not_done(manifests)]:
+        lines += ["Findings (synthetic demo corpus)" if is_synthetic else "Findings", *listed, ""]
     if left_out := len(findings) - len(shown):
         where = "The report has" if has_report else "The logs have"
         lines.append(f"{where} these and {count(left_out, 'more finding')}.")

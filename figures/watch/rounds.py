@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import shlex
 import time
 import traceback
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from trajlab import manifest
 from trajlab.errors import UserError
 from trajlab.folder import WORK_FOLDER
 from trajlab.parallel import hire
+from trajlab.roots import command_for
 from trajlab.runner import plan, run_quietly
 from trajlab.text import printable
 
@@ -148,6 +148,5 @@ def watch(args: argparse.Namespace) -> None:
     with suppress(KeyboardInterrupt), closing(Watch(args)) as its_watch:  # Ctrl-C is the usual way to stop.
         say([f"Watching. {args.out / 'report.html'} follows along, and Ctrl-C stops."])
         its_watch.run()
-    command = "trajlab" if args.out == Path("results") else f"trajlab --out {shlex.quote(str(args.out))}"
     print()
-    say([f"Stopped. When the evaluation has ended, `{command}` runs all stages."])
+    say([f"Stopped. When the evaluation has ended, `{command_for(args.out)}` runs all stages."])
