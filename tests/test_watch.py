@@ -142,3 +142,13 @@ def test_it_follows_stage_40_and_ends_with_a_clean_runs_results(tmp_path, monkey
     (tmp_path / "out").rename(tmp_path / "watched")
     trajlab(runs, "--out", tmp_path / "out", "--quick")
     assert results_of(tmp_path / "out") == watched_results
+
+
+def test_a_rewritten_or_deleted_log_is_told_as_such(tmp_path):
+    runs = tmp_path / "runs"
+    logs = [save(runs, name, reading(1), "Submitted") for name in "ab"]
+    with watch_of(runs, "--out", tmp_path / "out") as watch:
+        watch.do_round()
+        save(runs, "a", reading(2), "Submitted")
+        logs[1].unlink()
+        assert watch.do_round()[:2] == ["1 run changed: a (not graded).", "1 run left the results: b (not graded)."]

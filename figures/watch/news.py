@@ -38,12 +38,17 @@ def _outcome(run: Row) -> str:
     return "resolved" if run["resolved"] else "failed"
 
 
-def _finished_line(runs: Sequence[Row]) -> str:
+def _place(run: Row) -> tuple[str, str, str]:
+    """Return what stays the same when a run's log is written anew, as its id does not."""
+    return run["agent_system"], run["source"], run["task_key"]
+
+
+def _runs_line(runs: Sequence[Row], verb: str) -> str:
     if len(runs) <= MAX_NAMED:
         details = [f"{run['task_key']} ({_outcome(run)})" for run in runs]
     else:
         details = [f"{number:,} {outcome}" for outcome, number in Counter(map(_outcome, runs)).most_common()]
-    return f"{count(len(runs), 'run')} finished: {', '.join(details)}."
+    return f"{count(len(runs), 'run')} {verb}: {', '.join(details)}."
 
 
 def _success_words(runs: Sequence[Row]) -> str:
@@ -83,6 +88,7 @@ class News:
     def __init__(self, out: Path) -> None:
         self._out = out
         self._told: set[Hashable] = set()
+        self._runs: dict[str, Row] = {}  # the finished runs of the round before, by id
         self._outcomes: dict[str, Counter[str]] = {}  # of each system, when its line was last printed
         self._examined: dict[str, str] = {}  # the digest of each run in progress, when it was last searched for a loop
         self.depends_on_time = False  # whether a run or a file is set aside that will count once it is quiet
@@ -91,6 +97,19 @@ class News:
         is_new = fact not in self._told
         self._told.add(fact)
         return is_new
+
+    def _run_lines(self, runs: Sequence[Row]) -> Iterator[str]:
+        before = self._runs
+        self._runs = {run["run_id"]: run for run in runs}
+        arrived = [run for run in runs if run["run_id"] not in before]
+        gone = [run for run_id, run in before.items() if run_id not in self._runs]
+        rewritten = set(map(_place, arrived)) & set(map(_place, gone))
+        runs_by_verb = {
+            "finished": [run for run in arrived if _place(run) not in rewritten],
+            "changed": [run for run in arrived if _place(run) in rewritten],
+            "left the results": [run for run in gone if _place(run) not in rewritten],
+        }
+        return (_runs_line(its_runs, verb) for verb, its_runs in runs_by_verb.items() if its_runs)
 
     def _success_lines(self, runs: Sequence[Row], in_progress: Counter[str]) -> Iterator[str]:
         runs_by_system: dict[str, list[Row]] = {system: [] for system in in_progress}
@@ -104,7 +123,7 @@ class News:
 
     def _obstacle_lines(self) -> Iterator[str]:
         obstacles = _table(self._out, "56_obstacles", "obstacles.csv")
-        for row in sorted(obstacles, key=lambda row: -row["share_of_runs"]):
+        for row in sorted(obstacles, key=lambda row: -row["runs"]):
             if row["runs"] >= MIN_RUNS_TO_RECUR and self._is_new("obstacle", row["agent_system"], row["template"]):
                 template = shorten(row["template"], _TEMPLATE_WIDTH)
                 yield f"Obstacle in {count(row['runs'], 'run')} of {row['agent_system']}: {template}"
@@ -131,8 +150,7 @@ class News:
         runs = _table(self._out, "01_load", "runs.csv")
         unfinished = _table(self._out, "01_load", "in_progress.csv")
         self.depends_on_time = bool(unfinished) or any(run["outcome_reason"] == NOT_YET_GRADED for run in runs)
-        finished = [run for run in runs if self._is_new("run", run["run_id"])]
-        lines = [_finished_line(finished)] if finished else []
+        lines = list(self._run_lines(runs))
         lines += self._success_lines(runs, Counter(row["agent_system"] for row in unfinished if row["run_id"]))
         lines += _first_few(list(self._obstacle_lines()), "obstacle", ", in 56_obstacles.txt")
         if unfinished:
