@@ -122,9 +122,9 @@ def pass_at(successes: Floats, attempts: Floats, k: int) -> tuple[float, float]:
     from scipy.special import comb
 
     choices = comb(attempts, k)
-    all_fail = comb(attempts - successes, k) / choices
+    any_succeeds = (choices - comb(attempts - successes, k)) / choices
     all_succeed = comb(successes, k) / choices
-    return float(1 - all_fail.mean()), float(all_succeed.mean())
+    return float(any_succeeds.mean()), float(all_succeed.mean())
 
 
 def repeat_flip_rate(successes: Floats, attempts: Floats) -> float:

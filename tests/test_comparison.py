@@ -135,6 +135,11 @@ def test_the_tasks_needed_give_about_80_percent_power():
     assert np.mean([sign_flip_p(draw) < 0.05 for draw in draws]) == pytest.approx(0.8, abs=0.08)
 
 
+def test_at_one_attempt_any_and_all_are_the_same_number():
+    successes = np.repeat([1.0, 0.0], [39, 41])  # The rate lies halfway between two printed values.
+    assert pass_at(successes, np.ones(80), 1) == (0.4875, 0.4875)
+
+
 def test_pass_at_k_and_the_noise_floor_by_hand():
     successes = np.array([0.0, 1, 2, 3])
     attempts = np.full(4, 3.0)
