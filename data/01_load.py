@@ -127,9 +127,10 @@ def make_paths_relative(rows: list[Any], folder: Path) -> None:
 def log_totals(job: Job, loaded: Loaded) -> None:
     systems = {run["agent_system"] for run in loaded.runs}
     graded = sum(run["resolved"] is not None for run in loaded.runs)
+    skipped = "1 file or line" if len(loaded.skipped) == 1 else f"{len(loaded.skipped):,} files or lines"
     job.finding(
         f"Loaded {count(len(loaded.runs), 'run')} of {count(len(systems), 'system')}, "
-        f"{graded:,} with a known outcome; {len(loaded.skipped):,} files or lines skipped."
+        f"{graded:,} with a known outcome; {skipped} skipped."
     )
     for path in loaded.empty_paths:
         job.finding(f"No run was read from {path}, so it is in no result.")

@@ -78,7 +78,7 @@ def stray_report_warning(report: ReportRow, example_run: RunRow, remark: str = "
     graded_id = next(iter(report["verdicts"]))
     return (
         f"{report['file']} matches no run, so it grades none: it has ids such as {graded_id!r}, and the runs such as "
-        f"{example_run['instance_id']!r}.{remark} See whether it is the right file for these logs."
+        f"{example_run['instance_id']!r}.{remark} Its logs may be missing, or it may be the wrong file."
     )
 
 
@@ -88,8 +88,10 @@ def _report_findings(reports: Sequence[ReportRow], runs: Sequence[RunRow]) -> It
     if strays:
         report = max(strays.values(), key=lambda stray: len(stray["verdicts"]))
         others = f" Nor do {count(len(strays) - 1, 'other report')}." if len(strays) > 1 else ""
-        ungraded = next((run for run in runs if run["resolved"] is None), runs[0])
-        yield stray_report_warning(report, ungraded, others)
+        ungraded = [run for run in runs if run["resolved"] is None]
+        folders = set(Path(report["file"]).parents)
+        nearest = max(ungraded or runs, key=lambda run: len(folders.intersection(Path(run["source"]).parents)))
+        yield stray_report_warning(report, nearest, others)
     notes = []
     for report in reports:
         if report["note"]:

@@ -44,7 +44,7 @@ def health(results: Results) -> Iterator[Content]:
     )
     skipped = [{name: row[name] for name in ("source", "line", "reason")} for row in results.rows("skipped.csv")]
     if skipped:
-        yield folded(f"{len(skipped):,} files or lines skipped", table(skipped))
+        yield folded(f"Skipped files or lines: {len(skipped):,}", table(skipped))
 
 
 def _system_row(system: str, runs: list[Row]) -> Row:
