@@ -1,4 +1,4 @@
-"""The cost of stages 50 to 54 and the report, each as a script, with one worker.
+"""The cost of stages 50 to 57, 80 and 90, each as a script, with one worker.
 
 python benchmarks/questions.py DATA/runs
 """
