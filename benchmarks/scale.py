@@ -60,7 +60,7 @@ def copies(runs: Path, folder: Path) -> None:
 
 
 def workers(runs: Path, folder: Path) -> None:
-    for stages in ("01", "0-99"):
+    for stages in ("01", PER_RUN, "0-99"):
         alone, _ = whole_run(runs, "--out", folder / f"{stages}-1", "--stages", stages, "--workers", 1)
         paired, _ = whole_run(runs, "--out", folder / f"{stages}-2", "--stages", stages, "--workers", 2)
         print(f"stages {stages}: {alone:.1f} s against {paired:.1f} s, {alone / paired:.2f}x (target 1.6)", flush=True)
