@@ -67,8 +67,9 @@ def _to_renew(outdated: Sequence[Manifest], manifests: Sequence[Manifest]) -> li
     """Return the outdated stages and all that would be outdated once those have run, so that one command is enough."""
     stages: list[str] = []
     for last in manifests:
-        builds_on = stages if REPORT in last.outputs else [*last.inputs, *last.did_without]
-        if last in outdated or any(stage in stages for stage in builds_on):
+        reads_a_renewed_stage = any(stage in stages for stage in (*last.inputs, *last.did_without))
+        sums_up_a_renewed_stage = REPORT in last.outputs and bool(stages)  # The report shows every earlier stage.
+        if last in outdated or reads_a_renewed_stage or sums_up_a_renewed_stage:
             stages.append(last.stage)
     return stages
 

@@ -234,14 +234,12 @@ def run_stages(args: argparse.Namespace) -> None:
             print(notice, flush=True)
 
 
-def run_quietly(args: argparse.Namespace, code: Code) -> list[Job]:
+def run_quietly(args: argparse.Namespace, code: Code) -> None:
     """Bring the stages up to date without printing anything. The caller has hired the workers, and read the code."""
-    jobs: list[Job] = []
     turns = _turns(plan(args), code)
     with locked(args.out):
         set_aside_deleted_stages(args.out)
-        perform_all(turns, lambda job, _: jobs.append(job))
-    return jobs
+        perform_all(turns, report=lambda job, seconds: None)
 
 
 def _is_query_or_search(argv: Sequence[str]) -> bool:
