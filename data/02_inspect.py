@@ -10,7 +10,7 @@ from dataclasses import fields
 from typing import Any
 
 from data.features import kinds_of
-from data.health import MAX_UNCLASSIFIED, SIGNS, caveats, log_caveats
+from data.health import MAX_UNCLASSIFIED, SIGNS, caveats, log_caveats, rows_of
 from data.loading.found import NO_STEPS
 from data.record import END_OF_FILE, Action, Grading, Kind, Message, Run, Status, Step
 from data.store import INDEX, Store
@@ -18,7 +18,6 @@ from trajlab.job import Job
 from trajlab.lazy import pd
 from trajlab.log import percent
 from trajlab.stage import Stage
-from trajlab.tables import read_rows
 from trajlab.text import count, shorten
 
 SAMPLE_STEPS = 12  # shown of the sample run
@@ -182,7 +181,7 @@ def run(job: Job) -> None:
             "A test merely ended if it exited with 0 but checked nothing, or printed an error that it had caught.",
         ]
     )
-    run_rows = read_rows(job.input("runs.csv"))  # This is quicker than turning the frame into rows.
+    run_rows = list(rows_of(runs))
     log_caveats(job.log, run_rows)
     if without_steps := int((runs["detail"] == NO_STEPS).sum()):
         job.manifest.findings.append(
