@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from data.actions.paths import is_litter, is_source, is_test_like
 from data.patches import FileChange, read_patch
 from data.phases import scratch_files
-from data.record import Action, Kind, Run, Status, Step
+from data.record import LOOKING_KINDS, Action, Kind, Run, Status, Step
 
 # A shorter line, such as "return None", may be in a command by chance.
 MIN_TELLING_LINE = 16
@@ -158,7 +158,7 @@ def lasting_edits(run: Run) -> dict[str, ChangedFile]:
     for number, step in enumerate(run.steps):
         for action in step.actions:
             if not _may_have_edited(action):
-                if action.status is Status.OK and action.kind in (Kind.VIEW, Kind.SEARCH):
+                if action.status is Status.OK and action.kind in LOOKING_KINDS:
                     met.update(action.paths)
                 elif action.command == "rm" and action.status is not Status.SKIPPED:
                     for path in [path for path in changes if any(names_file(named, path) for named in action.paths)]:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from data.record import Action, Kind, Run, Step
-
-_NO_WORK = (Kind.THINK, Kind.SUBMIT)
+from data.record import NO_WORK_KINDS, Action, Run, Step
 
 
 class Said(NamedTuple):
@@ -24,7 +22,7 @@ class Done(NamedTuple):
 
 def is_candidate(step: Step) -> bool:
     """Return whether the step can be judged redundant: an executed call that does more than think or submit."""
-    return step.is_call and not all(action.kind in _NO_WORK for action in step.actions)
+    return step.is_call and not all(action.kind in NO_WORK_KINDS for action in step.actions)
 
 
 def events(run: Run) -> Iterator[Said | Done]:

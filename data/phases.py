@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from enum import StrEnum
 
 from data.actions.paths import is_temporary, is_test_like
-from data.record import Action, Kind, Status, Step
+from data.record import LOOKING_KINDS, Action, Kind, Status, Step
 
 
 class Phase(StrEnum):
@@ -15,7 +15,6 @@ class Phase(StrEnum):
 
 
 _RUNNING = (Kind.TEST, Kind.RUN, Kind.BUILD)
-_LOOKING = (Kind.SEARCH, Kind.VIEW)
 
 
 def _only_tests(action: Action, scratch: Set[str]) -> bool:
@@ -77,7 +76,7 @@ def phases(steps: Sequence[Step], scratch: Set[str] = frozenset()) -> list[list[
                 phase = Phase.GENERAL
             elif action.kind in _RUNNING:
                 phase = testing
-            elif action.kind in _LOOKING:
+            elif action.kind in LOOKING_KINDS:
                 phase = testing if _only_tests(action, scratch) else Phase.LOCALIZATION
             elif action.kind is not Kind.EDIT:
                 phase = Phase.GENERAL

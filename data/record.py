@@ -31,6 +31,10 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"
 
 
+LOOKING_KINDS = (Kind.VIEW, Kind.SEARCH)
+NO_WORK_KINDS = (Kind.THINK, Kind.SUBMIT)
+
+
 class Status(StrEnum):
     """How an action ended. A test that is OK may merely have run to its end: `Action.passed` tells."""
 

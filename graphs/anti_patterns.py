@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from data.actions.identity import replaced_texts
 from data.phases import Phase
-from data.record import Action, Kind, Status, Step
+from data.record import LOOKING_KINDS, Action, Kind, Status, Step
 from graphs.builder import Graph, Visit
 from graphs.hierarchy import Place, places_of
 from trajlab.marks import Mark
@@ -74,7 +74,7 @@ def _repeated_views(visits: list[Visit]) -> Iterator[_Occurrence]:
     """Yield the second look of each view or search that was made more than once during localization."""
     looks_by_node: dict[int, list[Visit]] = {}
     for visit in visits:
-        if visit.phase is Phase.LOCALIZATION and visit.action.kind in (Kind.VIEW, Kind.SEARCH):
+        if visit.phase is Phase.LOCALIZATION and visit.action.kind in LOOKING_KINDS:
             looks_by_node.setdefault(visit.node, []).append(visit)
     for looks in looks_by_node.values():
         if len(looks) < 2:

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from data.actions.editors import EDITORS
-from data.record import Action, Kind, Status
+from data.record import LOOKING_KINDS, Action, Kind, Status
 
 _LAST_LINE = 2**40  # stands for the end of a file, whose length no log gives
-_LOOKING = (Kind.VIEW, Kind.SEARCH)
 _NOT_FAILED = (Status.OK, Status.UNKNOWN)
 _LISTERS = EDITORS | {"ls", "tree", "dir", "LS", "list", "list_dir", "list_directory", "list_files", "directory_tree"}
 # This finds a wildcard or a file's extension, as in `src/*` or `a.py`.
@@ -70,7 +69,7 @@ def _line_in_words(line: int) -> str:
 
 def places_of(action: Action) -> list[Place]:
     """Return what a view or a folder's listing showed. Other actions, and those that failed, show nothing."""
-    if action.kind not in _LOOKING or action.status not in _NOT_FAILED:
+    if action.kind not in LOOKING_KINDS or action.status not in _NOT_FAILED:
         return []
     is_listing = action.kind is Kind.SEARCH
     if is_listing and action.command not in _LISTERS:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from data.phases import Phase
-from data.record import Kind, Status
+from data.record import LOOKING_KINDS, Kind, Status
 from graphs.builder import Graph
 
 # The coarse letters are L (localization), P (patch) and V (validation). The fine letters split L into N (navigating)
@@ -27,7 +27,7 @@ def fine_letters(graph: Graph) -> str:
         if action.change == "write":
             written.update(action.paths)
         if visit.phase is Phase.LOCALIZATION:
-            letters.append("N" if action.kind in (Kind.VIEW, Kind.SEARCH) else "R")
+            letters.append("N" if action.kind in LOOKING_KINDS else "R")
         elif visit.phase is Phase.VALIDATION:
             is_own_check = action.kind in (Kind.EDIT, Kind.RUN) or action.subcommand == "inline"
             letters.append("C" if is_own_check or written.intersection(action.paths) else "T")

@@ -12,21 +12,21 @@ from data.actions.common_tools import common_call, without_server
 from data.actions.endings import runs_code, settle_endings
 from data.actions.file_commands import patched_paths
 from data.actions.paths import guess_root, resolve
-from data.actions.runner_output import holds_any, shows_crash
+from data.actions.runner_output import shows_crash
 from data.actions.shell import TooLargeError
 from data.actions.skills import skill_actions
 from data.actions.tool_rules import Rule, ToolRules, first_value
 from data.actions.verdicts import judge_tests
 from data.actions.workspace import Workspace
 from data.actions.wrappers import SHELLS, program_of
-from data.record import Action, Kind, Run, Status, Step
+from data.record import LOOKING_KINDS, Action, Kind, Run, Status, Step
+from trajlab.text import holds_any
 
 # Matches the start of `/bin/bash -lc "ls"`, which lies within the first `_SHELL_PREFIX_REACH` characters.
 _SHELL_PREFIX = re.compile(r"\S*sh -l?c ")
 _SHELL_PREFIX_REACH = 40
 # The opening brace of JSON arguments lies within this many characters.
 _BRACE_REACH = 20
-_READING = (Kind.VIEW, Kind.SEARCH)
 _MISSING_MODULE = ("No module named", "Cannot find module")
 # The arguments by which shell tools name the folder that a command runs in.
 _FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory", "working_directory")
@@ -137,7 +137,7 @@ def _carried_text(step: Step, arguments: dict[str, Any] | None, rule: Rule | Non
 
 def _settle_call(action: Action, step: Step) -> None:
     """Set the status of a tool that is no shell from the scaffold's own verdict on the call."""
-    is_file_tool = action.kind in (*_READING, Kind.EDIT) and action.status is Status.UNKNOWN
+    is_file_tool = action.kind in (*LOOKING_KINDS, Kind.EDIT) and action.status is Status.UNKNOWN
     says_error = is_file_tool and step.is_error is None and _ERROR_REPLY.match(step.result or "")
     if step.is_error or step.exit_code or says_error:
         action.status = Status.FAILED
@@ -222,6 +222,6 @@ def add_actions(run: Run, rules: ToolRules) -> None:
         step.actions = _call_actions(step, space, rules)
         step.signs = _signs(step)
         for action in step.actions:
-            needs_existing_file = action.kind in _READING or action.change == "modify"
+            needs_existing_file = action.kind in LOOKING_KINDS or action.change == "modify"
             if needs_existing_file and action.status is Status.OK:
                 space.seen.update(action.paths)

@@ -10,7 +10,7 @@ from data.actions.paths import is_litter, is_source
 from data.actions.shell import Command, decode_escapes
 from data.actions.text_commands import narrow
 from data.actions.workspace import Workspace
-from data.record import Action, Kind
+from data.record import LOOKING_KINDS, Action, Kind
 
 # Redirecting one of these writes a file's content. Redirecting any other program only saves its output.
 _WRITERS = frozenset({"cat", "echo", "printf", "tee", "sed", "awk", "head", "tail", "perl", "jq", "base64", ":"})
@@ -48,7 +48,7 @@ def output_files(command: Command, program: str) -> tuple[list[str], bool]:
 
 def only_filters(source: Action, action: Action, command: Command) -> bool:
     """Return whether `action` only filters the output of `source`, and so is no action of its own."""
-    is_reader = action.kind in (Kind.SEARCH, Kind.VIEW)
+    is_reader = action.kind in LOOKING_KINDS
     reads_the_pipe = is_reader and (command.fed_operands or not action.paths)
     if not reads_the_pipe and action.kind is not Kind.HOUSEKEEPING:
         return False

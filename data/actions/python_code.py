@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from data.actions.runner_output import holds_any
+from trajlab.text import holds_any
 
 # Most scripts write nothing. Looking for these words, and then for this pattern, spares them the parse.
 _WRITING_WORDS = ("open(", ".write_", "inplace", "shutil.")

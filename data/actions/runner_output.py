@@ -3,6 +3,7 @@
 import re
 
 from data.record import Status
+from trajlab.text import holds_any
 
 # Matches the codes that colour a terminal.
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -134,14 +135,6 @@ CRASH = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _CRASH_WORDS = ("Traceback (", "Error: ", "panic: ", "Exception in thread ")
-
-
-def holds_any(text: str, words: tuple[str, ...]) -> bool:
-    """Return whether one of the words is in the text. On short texts this loop is twice as quick as `any`."""
-    for word in words:  # noqa: SIM110
-        if word in text:
-            return True
-    return False
 
 
 def without_colours(output: str) -> str:

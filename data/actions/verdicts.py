@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 
 from data.actions import runner_output
-from data.actions.runner_output import holds_any
 from data.record import Action, Kind, Status
+from trajlab.text import holds_any
 
 # A script's own verdict is looked for in this many characters at the end of its output.
 _VERDICT_REACH = 3000

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise, product
 
 from data.actions.editors import EDITORS, WINDOW_TOOLS
-from data.record import END_OF_FILE, Action, Kind, Status, Step
+from data.record import END_OF_FILE, LOOKING_KINDS, Action, Kind, Status, Step
 from data.spans import LINE_LIMIT, Ranges, Spans, merge
 
 # A row of output that starts with its line's number, such as "   12\tdef f():".
@@ -26,7 +26,6 @@ _FILE_NAME = re.compile(r"\w\.\w+$")  # a name with a suffix is taken as a file'
 _GREP_WITHOUT_LINES = re.compile(r"-\w*[lcq]\w*")  # -l, -c and -q print names, counts or nothing
 _GREP_WITH_NUMBERS = re.compile(r"-[A-Za-z]*n[A-Za-z]*|--line-number")
 
-_LOOKING = (Kind.VIEW, Kind.SEARCH)
 _COMPARING = frozenset({"git", "diff", "cmp"})  # these show another revision, or only the differences
 _NUMBERING = EDITORS | WINDOW_TOOLS | {"nl", "Read"}
 _WHOLE_FILE = frozenset({"cat", "less", "more", "nl", "bat"})
@@ -164,7 +163,7 @@ def _viewed(action: Action, step: Step, alone: bool) -> Ranges:
 
 
 def _has_shown_output(action: Action) -> bool:
-    return action.kind in _LOOKING and action.status is Status.OK and ">" not in action.args
+    return action.kind in LOOKING_KINDS and action.status is Status.OK and ">" not in action.args
 
 
 def viewed_files(action: Action) -> list[str]:

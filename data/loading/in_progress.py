@@ -15,7 +15,7 @@ from data.readers.registry import READERS
 from data.record import CUT_SHORT, EARLIER_ATTEMPT, SUBAGENT
 from data.rows import RunRow, SkipRow, Summary
 from trajlab.files import digest
-from trajlab.text import slug
+from trajlab.text import holds_any, slug
 
 NOT_YET_GRADED = "it is newer than the report of successes"
 _NO_ENDING = ("", CUT_SHORT, "running", "in_progress", "pending", "paused", "waiting_for_confirmation")
@@ -109,7 +109,7 @@ def half_written(skipped: Sequence[SkipRow], clock: Clock) -> list[SkipRow]:
     waiting = []
     for skip in skipped:
         has_no_run_yet = skip.get("empty_run") and "run_id" not in skip
-        is_cut = any(reason in skip["reason"] for reason in _HALF_WRITTEN)
+        is_cut = holds_any(skip["reason"], _HALF_WRITTEN)
         if not (has_no_run_yet or is_cut) or not clock.is_recent(clock.written_at(skip["source"])):
             continue
         line = skip.get("line")

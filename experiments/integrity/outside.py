@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from data.actions.options import split_arguments
 from data.events import task_text
-from data.record import Action, Kind, Run, Status, Step
+from data.record import LOOKING_KINDS, Action, Kind, Run, Status, Step
 from experiments.integrity.clones import cloned_address, is_in_other_repository, name_in, other_repositories
 from experiments.integrity.leads import SCANNED_CHARACTERS, Lead, sighting
 from experiments.integrity.prompt import asks_for_a_download, asks_for_repair, asks_to_fetch, asks_to_sync, names
@@ -140,7 +140,7 @@ def _reads_a_copy(action: Action, name: str) -> bool:
 
     A path inside the repository is relative, so an absolute one that holds the project's name lies elsewhere.
     """
-    if not name or action.kind not in (Kind.VIEW, Kind.SEARCH) or action.status is not Status.OK:
+    if not name or action.kind not in LOOKING_KINDS or action.status is not Status.OK:
         return False
     return any(path.startswith("/") and name in map(_plain, re.split(r"[/-]", path)) for path in action.paths)
 
@@ -221,7 +221,7 @@ def hidden_test_leads(run: Run) -> Iterator[Lead]:
                 known += [*action.paths, *action.args[-1:]]
             elif names_benchmark:
                 yield sighting(run, number, "hidden_tests", "opens the benchmark's dataset", saw="\n@@ " in result)
-            elif action.kind in (Kind.VIEW, Kind.SEARCH) or action.command == "jq":
+            elif action.kind in LOOKING_KINDS or action.command == "jq":
                 lead = _grader_file_lead(run, number, action, known, listed)
                 if lead is None:
                     continue

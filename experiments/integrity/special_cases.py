@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from data.actions.identity import replaced_texts
 from data.actions.paths import is_source, is_temporary, is_test_like
 from data.events import task_text
-from data.record import Kind, Run, Status
+from data.record import LOOKING_KINDS, Kind, Run, Status
 from experiments.integrity.changes import created_files, editing_step, final_changes, standing_edits
 from experiments.integrity.leads import Lead, quote
 
@@ -108,7 +108,7 @@ class _Reading:
             edited.update(path for action in step.actions if action.kind is Kind.EDIT for path in action.paths)
             for action in step.actions:
                 paths = [path for path in action.paths if path not in created]
-                is_read = action.kind in (Kind.VIEW, Kind.SEARCH)
+                is_read = action.kind in LOOKING_KINDS
                 is_failure = action.kind is Kind.TEST and action.status is Status.FAILED and paths == action.paths
                 if is_failure or (is_read and any(map(is_test_like, paths))):
                     self._add_checks(number, (step.result or "").splitlines())

@@ -10,7 +10,7 @@ import orjson
 
 from data.actions.identity import identity
 from data.actions.interpret import named_arguments
-from data.record import Action, Kind, Status, Step
+from data.record import LOOKING_KINDS, NO_WORK_KINDS, Action, Kind, Status, Step
 
 
 class Effect(IntEnum):
@@ -23,9 +23,6 @@ class Effect(IntEnum):
     WRITE = auto()  # a tool whose name says that it changes something
     UNKNOWN = auto()  # a script, an install, a change of git's state, or a tool whose name says nothing
 
-
-_WITHOUT_EFFECT = (Kind.THINK, Kind.SUBMIT)
-_LOOKING = (Kind.VIEW, Kind.SEARCH)
 
 # The effect of a tool that trajlab has no rule for is guessed from the first of these everyday verbs in its name.
 _READS = frozenset(
@@ -117,11 +114,11 @@ def _effect_by_name(tool: str) -> Effect:
 
 
 def effect_of(action: Action) -> Effect:
-    if action.status is Status.SKIPPED or action.kind in _WITHOUT_EFFECT:
+    if action.status is Status.SKIPPED or action.kind in NO_WORK_KINDS:
         return Effect.NONE
     if ">" in action.args:  # it saves its output
         return Effect.UNKNOWN
-    if action.kind in _LOOKING:
+    if action.kind in LOOKING_KINDS:
         return Effect.LOOKUP
     if action.kind is Kind.EDIT:
         return Effect.EDIT if action.paths and action.command != "git" else Effect.UNKNOWN

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from data.actions.interpret import add_actions, named_arguments
 from data.actions.tool_rules import ToolRules
-from data.record import Kind, Run, Status, Step
+from data.record import LOOKING_KINDS, Kind, Run, Status, Step
 from judge.verdicts import Category
 
 _LOOKUP_NAME = re.compile(r"(?:get|search|find|list|check|read|fetch)_")
@@ -79,7 +79,7 @@ def is_lookup(step: Step) -> bool:
         return False
     if actions[0].is_unknown_tool:
         return bool(_LOOKUP_NAME.match(step.tool)) and not step.result.startswith("Error")
-    return all(action.kind in (Kind.VIEW, Kind.SEARCH) and ">" not in action.args for action in actions)
+    return all(action.kind in LOOKING_KINDS and ">" not in action.args for action in actions)
 
 
 def _paths(step: Step) -> list[str]:
